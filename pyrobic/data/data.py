@@ -1,0 +1,270 @@
+"""A matrix with its names, its missing cells and its exposures."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrobic.data import long
+from pyrobic.data.convert import convert
+from pyrobic.data.exposure import align_exposure, named
+from pyrobic.data.profile import Profile, combine, profile_cells
+from pyrobic.data.storage import COLS, ROWS, Backend, NoStatistics, Piece, Products, Statistics, Storage
+
+MOSTLY_MISSING = 0.02
+"""Below this observed share, listing the observed cells is cheaper than finding them by trial."""
+
+
+class Cells(NamedTuple):
+    """Some observed cells, one entry each."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    y: np.ndarray
+
+
+class Data:
+    """A matrix to fit, with its names and exposures.
+
+    Numeric input is not copied: leave it unchanged for as long as the data, or a fit of it, is in use.
+
+    Parameters
+    ----------
+    values
+        An ndarray, tensor, DataFrame, SciPy sparse matrix or Dask array. NaN means missing.
+    row_names, col_names
+        Names for the lines. A DataFrame brings its own.
+    exposure
+        A matrix, or anything that broadcasts to one. A DataFrame or Series is matched by name.
+    unlisted
+        Whether the absent cells of sparse input are ``"zero"`` (the default) or ``"missing"``.
+    """
+
+    def __init__(
+        self,
+        values: Any,
+        *,
+        row_names: Sequence[Hashable] | None = None,
+        col_names: Sequence[Hashable] | None = None,
+        exposure: Any = None,
+        unlisted: str | None = None,
+    ) -> None:
+        self.cells, self.levels = convert(values, unlisted)
+        own = (named(values.index), named(values.columns)) if isinstance(values, pd.DataFrame) else (None, None)
+        self.names: tuple[pd.Index | None, pd.Index | None] = (
+            own[ROWS] if row_names is None else _checked_names(row_names, self.shape[ROWS], "row_names"),
+            own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
+        )
+        self.exposure: Storage | None = None if exposure is None else align_exposure(exposure, self)
+        self._profiles: dict[bool, Profile] = {}
+
+    @classmethod
+    def from_long(
+        cls,
+        table: pd.DataFrame,
+        row: Hashable,
+        col: Hashable,
+        value: Hashable,
+        *,
+        unlisted: str,
+        exposure: Hashable | None = None,
+        combine: str | None = None,
+    ) -> Data:
+        """Build data from a table with one line for each cell.
+
+        Parameters
+        ----------
+        table
+            The table. Rows and columns keep the order in which they first appear in it.
+        row, col, value
+            The table's columns that hold each cell's row name, column name and value.
+        unlisted
+            Whether pairs that the table lacks are ``"zero"`` or ``"missing"``.
+        exposure
+            A column of exposures. A pair that is not listed then has none, and tells nothing.
+        combine
+            What to do with a repeated pair: ``"sum"``, ``"mean"``, ``"min"``, ``"max"``, ``"first"`` or ``"last"``.
+            Without it, a repeated pair is an error.
+        """
+        pivot = long.pivot(table, row, col, value, unlisted, exposure, combine)
+        data = cls(pivot.values, row_names=pivot.rows, col_names=pivot.cols, exposure=pivot.exposure, unlisted=unlisted)
+        data.levels = pivot.levels
+        return data
+
+    @classmethod
+    def from_events(
+        cls, table: pd.DataFrame, row: Hashable, col: Hashable, time: Hashable, *, window: Any, unit: str = "1D"
+    ) -> Data:
+        """Count the events of each pair in a log, for the ``"poisson_process"`` family.
+
+        Parameters
+        ----------
+        table
+            One line for each event.
+        row, col, time
+            The table's columns that hold each event's row name, column name and time (a number or a date).
+        window
+            When events were recorded: ``(start, end)``, a length, or a Series of lengths indexed by row name.
+            An event outside the window is an error.
+        unit
+            For dates, the unit of time in which intensities are given.
+        """
+        pivot = long.count_events(table, row, col, time, window, unit)
+        return cls(pivot.values, row_names=pivot.rows, col_names=pivot.cols, exposure=pivot.exposure)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.cells.shape
+
+    @property
+    def row_names(self) -> list[Any]:
+        """The rows' names, or their numbers if they have none."""
+        return self.index(ROWS).tolist()
+
+    @property
+    def col_names(self) -> list[Any]:
+        """The columns' names, or their numbers if they have none."""
+        return self.index(COLS).tolist()
+
+    @property
+    def n_observed(self) -> int:
+        """The number of cells that are not missing."""
+        return self.profile().observed
+
+    def __repr__(self) -> str:
+        return f"Data({self.shape[0]:,} x {self.shape[1]:,}, {self.n_observed:,} cells observed)"
+
+    def to_frame(self) -> pd.DataFrame:
+        """The matrix as a dense table, with NaN for missing cells."""
+        values = self.cells.at(*self.grid())
+        if self.levels is not None:
+            values = np.array([*self.levels, np.nan], object)[np.nan_to_num(values, nan=-1).astype(int)]
+        return pd.DataFrame(values, self.index(ROWS), self.index(COLS))
+
+    def index(self, mode: int) -> pd.Index:
+        names = self.names[mode]
+        return pd.RangeIndex(self.shape[mode]) if names is None else names
+
+    def grid(self) -> tuple[np.ndarray, np.ndarray]:
+        """Row and column numbers that broadcast to every cell."""
+        return np.arange(self.shape[0])[:, None], np.arange(self.shape[1])[None, :]
+
+    def profile(self, log_factorials: bool = False) -> Profile:
+        """Counts and moments of the observed cells, computed once."""
+        if not (True in self._profiles or log_factorials in self._profiles):
+            parts = self.cells.map(lambda piece: profile_cells(piece.y, log_factorials))
+            self._profiles[log_factorials] = combine([*parts, Profile(self.cells.unlisted_zeros)])
+        return self._profiles[max(self._profiles)]
+
+    def products(self, statistics: Statistics, backend: Backend) -> Products:
+        return self.cells.products(statistics, self.exposure, self.n_observed == self.cells.size, backend)
+
+    def exposure_at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray | None:
+        return None if self.exposure is None else np.nan_to_num(self.exposure.at(rows, cols))
+
+    def total_exposure(self) -> float:
+        """The exposure of all observed cells together."""
+        products = self.products(NoStatistics(), Backend())
+        return float(products(ROWS, torch.ones(1, self.shape[COLS], dtype=torch.float64)).sum())
+
+    def sample(self, size: int, seed: int = 0) -> Cells:
+        """Up to ``size`` observed cells in reading order, the same ones however the matrix is stored."""
+        rng = np.random.default_rng(seed)
+        share = self.n_observed / self.cells.size
+        if share < MOSTLY_MISSING:
+            positions = self._listed
+            positions = positions[rng.choice(len(positions), min(size, len(positions)), replace=False)]
+        elif self.n_observed <= size:
+            positions = np.arange(self.cells.size)
+        else:
+            tries = size if share == 1 else min(self.cells.size, int(1.1 * size / share) + 100)
+            positions = rng.choice(self.cells.size, tries, replace=False)
+        y = self.cells.at(*np.divmod(positions, self.shape[1]))
+        kept = np.flatnonzero(~np.isnan(y))[:size]
+        kept = kept[np.argsort(positions[kept])]
+        return Cells(*np.divmod(positions[kept], self.shape[1]), y[kept])
+
+    @cached_property
+    def _listed(self) -> np.ndarray:
+        """The positions in reading order of the stored cells that are observed."""
+        n_cols = self.shape[1]
+
+        def observed(piece: Piece) -> np.ndarray:
+            rows, cols = piece.locate()
+            return (rows * n_cols + cols)[~np.isnan(piece.y)]
+
+        return np.sort(np.concatenate(self.cells.map(observed)), kind="stable")
+
+    def replace(self, **changes: Any) -> Data:
+        """A copy with other ``cells``, ``levels``, ``exposure`` or ``names``."""
+        data = copy.copy(self)
+        vars(data).update(changes)
+        if "cells" in changes:
+            data._profiles = {}
+            vars(data).pop("_listed", None)
+        return data
+
+    def take(self, rows: np.ndarray, cols: np.ndarray) -> Data:
+        """The submatrix of these rows and columns."""
+        exposure = None if self.exposure is None else self.exposure.take(rows, cols)
+        names = (self.index(ROWS)[rows], self.index(COLS)[cols])
+        return self.replace(cells=self.cells.take(rows, cols), exposure=exposure, names=names)
+
+    def as_numbers(self, rule: str, words: Mapping[str, float]) -> Data:
+        """The data with text read as numbers, or as ``words`` in any letter case. Other text breaks ``rule``."""
+        if self.levels is None:
+            return self
+        text = pd.Series([words.get(str(level).strip().lower(), level) for level in self.levels], dtype=object)
+        return self.relevel(pd.to_numeric(text, errors="coerce").to_numpy(np.float64), None, rule)
+
+    def relevel(self, values: np.ndarray, levels: list[Any] | None, rule: str) -> Data:
+        """The data with level ``c`` stored as ``values[c]``. A level whose value is NaN breaks ``rule``."""
+        unknown = np.flatnonzero(np.isnan(values))
+        if len(unknown):
+            self.require(lambda y: np.isin(y, unknown), rule)
+        table = np.append(values, np.nan)
+        cells = self.cells.recode(lambda y: table[np.nan_to_num(y, nan=-1).astype(int)])
+        return self.replace(cells=cells, levels=levels)
+
+    def require(self, breaks: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+        """Raise for the first cell that ``breaks`` the rule."""
+        if position := self.cells.first(lambda piece: breaks(piece.y)):
+            raise self.bad_cell(position, rule)
+
+    def bad_cell(self, position: tuple[int, int], rule: str, detail: str = "") -> ValueError:
+        value = float(self.cells.at(np.array(position[:1]), np.array(position[1:]))[0])
+        shown = f"{value:.12g}" if self.levels is None else repr(self.levels[int(value)])
+        return ValueError(f"data: {rule}, but {self.where(*position)} holds {shown}{detail}")
+
+    def where(self, row: int, col: int) -> str:
+        """A cell's position in words."""
+        labels = [
+            str(line) if names is None else f"{line} ({str(names[line])!r})"
+            for line, names in zip((row, col), self.names, strict=True)
+        ]
+        return f"row {labels[ROWS]}, column {labels[COLS]}"
+
+
+def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Data:
+    """The arguments of a public function as ``Data``."""
+    if not isinstance(data, Data):
+        return Data(data, exposure=exposure, unlisted=unlisted)
+    if unlisted not in (None, getattr(data.cells, "unlisted", "zero")):
+        raise ValueError(f"unlisted={unlisted!r} contradicts data, which is a Data: set it where the Data is made")
+    if exposure is None:
+        return data
+    if data.exposure is not None:
+        raise ValueError("exposure was given twice: data already has one")
+    return data.replace(exposure=align_exposure(exposure, data))
+
+
+def _checked_names(names: Any, length: int, argument: str) -> pd.Index:
+    if len(names) != length:
+        raise ValueError(f"{argument} has {len(names)} names for {length} lines")
+    return pd.Index(names)

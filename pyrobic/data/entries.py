@@ -1,0 +1,98 @@
+"""The cells as one flat list, for families that have no few statistics to sum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from pyrobic.data.data import Data
+from pyrobic.data.dense import DenseStorage
+from pyrobic.data.sparse import Bags
+from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Entry ``e`` stands for ``sign[e]`` cells of value ``y[e]`` and exposure ``t[e]`` at ``lines[mode][e]``.
+
+    The unlisted zeros of sparse data would be too many to list. Instead, lines that have the same exposure form a
+    group, numbered after the lines themselves, and one entry stands for the zeros between two groups. Each stored
+    cell then also has an entry of sign -1 that takes its zero back.
+    """
+
+    lines: tuple[np.ndarray, np.ndarray]
+    y: np.ndarray
+    t: np.ndarray
+    sign: np.ndarray
+    shape: tuple[int, int]
+    groups: tuple[np.ndarray, np.ndarray] | None
+
+    def extended_size(self, mode: int) -> int:
+        return self.shape[mode] + (0 if self.groups is None else int(self.groups[mode].max()) + 1)
+
+    def extend(self, mode: int, w: Tensor) -> Tensor:
+        """Weights (..., lines), followed by their sum in each group."""
+        if self.groups is None:
+            return w
+        sums = w.new_zeros(*w.shape[:-1], self.extended_size(mode) - self.shape[mode])
+        return torch.cat([w, sums.index_add(-1, torch.from_numpy(self.groups[mode]).to(w.device), w)], -1)
+
+    def collect(self, mode: int, sums: Tensor) -> Tensor:
+        """Each line's own sum plus that of its group."""
+        if self.groups is None:
+            return sums
+        return sums[..., : self.shape[mode]] + sums[..., self.shape[mode] + self.groups[mode]]
+
+    def products(self, codes: np.ndarray, n_codes: int, backend: Backend) -> Products:
+        """The two products of the weight and of the indicators of codes 1, 2, ..., in one pass however many."""
+        sizes = [self.extended_size(mode) for mode in (ROWS, COLS)]
+        # Sums that cancel need float64.
+        backend = backend if self.groups is None else backend._replace(dtype=torch.float64)
+        signs = torch.from_numpy(self.sign).to(backend.dtype).numpy()
+        bags = []
+        for mode in (ROWS, COLS):
+            index = (codes * sizes[mode] + self.lines[mode], self.lines[1 - mode])
+            matrix = sp.csr_array((signs, index), (n_codes * sizes[mode], sizes[1 - mode]))
+            bags.append(Bags(matrix, backend))
+
+        def products(mode: int, w: Tensor) -> Tensor:
+            sums = bags[mode](self.extend(1 - mode, w).T.to(backend.dtype).contiguous()).unflatten(1, (n_codes, -1))
+            sums = self.collect(mode, sums.double())
+            return torch.cat([sums.sum(1, keepdim=True), sums[:, 1:]], 1)
+
+        return products
+
+
+def list_entries(data: Data, factors: tuple[np.ndarray, np.ndarray] | None = None) -> Entries:
+    """The observed cells of positive exposure. ``factors`` multiply the exposure of each row and column."""
+    scales = [np.ones(n) for n in data.shape] if factors is None else list(factors)
+    cells, exposure = data.cells, data.exposure
+    if isinstance(exposure, DenseStorage) and not all(exposure.array.strides):
+        mode = ROWS if exposure.array.strides[1] == 0 else COLS
+        scales[mode] = scales[mode] * np.nan_to_num(exposure.array[:, 0] if mode == ROWS else exposure.array[0])
+        exposure = None
+    by_exposure = exposure is not None and cells.unlisted_zeros > 0
+
+    def listed(piece: Piece) -> tuple[np.ndarray, ...]:
+        rows, cols = (np.broadcast_to(line, piece.y.shape).ravel() for line in piece.locate())
+        t = scales[ROWS][rows] * scales[COLS][cols] * (1.0 if exposure is None else exposure.at(rows, cols))
+        return rows, cols, cells.at(rows, cols) if by_exposure else piece.y.ravel().astype(np.float64), t
+
+    # A whole matrix of exposures lists every cell that tells anything, zeros included.
+    source = exposure if exposure is not None and by_exposure else cells
+    rows, cols, y, t = map(np.concatenate, zip(*source.map(listed), strict=True))
+    parts = [(rows, cols, y, t, np.ones(len(y)))]
+    groups = None
+    if cells.unlisted_zeros and not by_exposure:
+        (row_scales, row_groups), (col_scales, col_groups) = (np.unique(s, return_inverse=True) for s in scales)
+        groups = (row_groups, col_groups)
+        u, v = np.divmod(np.arange(len(row_scales) * len(col_scales)), len(col_scales))
+        between = (data.shape[0] + u, data.shape[1] + v, 0.0 * u, row_scales[u] * col_scales[v], np.ones(len(u)))
+        parts += [(rows, cols, np.zeros(len(y)), t, -np.ones(len(y))), between]
+    rows, cols, y, t, sign = map(np.concatenate, zip(*parts, strict=True))
+    kept = ~np.isnan(y) & (t > 0)
+    return Entries((rows[kept], cols[kept]), y[kept], t[kept], sign[kept], data.shape, groups)

@@ -1,0 +1,118 @@
+"""Exposures: lining them up with the data, and checking them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+
+from pyrobic.data.convert import convert
+from pyrobic.data.dense import DenseStorage
+from pyrobic.data.storage import COLS, ROWS, Piece, Storage
+
+if TYPE_CHECKING:
+    from pyrobic.data.data import Data
+
+
+def align_exposure(exposure: Any, data: Data) -> Storage:
+    """``exposure`` as a matrix of the data's shape. Names are matched where both have them."""
+    if isinstance(exposure, pd.Series):
+        exposure = _series_as_matrix(exposure, data)
+    names: tuple[pd.Index | None, ...] = (None, None)
+    if isinstance(exposure, type(data)):
+        cells, levels, names = exposure.cells, exposure.levels, exposure.names
+    else:
+        if isinstance(exposure, pd.DataFrame):
+            names = (named(exposure.index), named(exposure.columns))
+        elif isinstance(exposure, torch.Tensor):
+            exposure = exposure.reshape(1, -1) if exposure.ndim < 2 else exposure
+        elif not sp.issparse(exposure) and np.ndim(exposure) < 2:
+            exposure = np.atleast_2d(exposure)
+        try:
+            cells, levels = convert(exposure, None)
+        except ValueError as error:
+            raise ValueError(str(error).replace("data", "exposure", 1)) from error
+    if levels is not None:
+        text = next(level for level in levels if not isinstance(level, int | float))
+        raise ValueError(f"exposure must hold numbers, but it holds {text!r}")
+
+    order = [_order(names[mode], data, mode, cells.shape[mode]) for mode in (ROWS, COLS)]
+    if any(lines is not None for lines in order):
+        cells = cells.take(*(np.arange(n) if at is None else at for at, n in zip(order, cells.shape, strict=True)))
+    if cells.shape == data.shape:
+        return cells
+    if isinstance(cells, DenseStorage) and all(n in (1, m) for n, m in zip(cells.shape, data.shape, strict=True)):
+        return DenseStorage(np.broadcast_to(cells.array, data.shape))
+    raise ValueError(
+        f"exposure has shape {cells.shape}, which does not broadcast to the data's shape {data.shape}; "
+        f"one value for each row needs shape ({data.shape[0]}, 1)"
+    )
+
+
+def named(index: pd.Index) -> pd.Index | None:
+    """The names in a pandas index, or None if it only counts from 0."""
+    return None if isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index))) else index
+
+
+def match_names(have: pd.Index, want: pd.Index, what: str) -> np.ndarray:
+    """The position in ``have`` of each name in ``want``, or -1. ``what`` words the error for a repeated name."""
+    if have.equals(want):
+        return np.arange(len(want))
+    have, want = (pd.Index([str(name) for name in names]) for names in (have, want))  # a file's 1961 is text
+    for names in (have, want):
+        if names.has_duplicates:
+            raise ValueError(f"{what} cannot be matched by name: {names[names.duplicated()][0]!r} occurs twice")
+    return have.get_indexer(want)
+
+
+def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.ndarray | None:
+    wanted = data.names[mode]
+    if names is None or wanted is None or names.equals(wanted) or length == 1 < data.shape[mode]:
+        return None
+    line = ("row", "column")[mode]
+    positions = match_names(names, wanted, f"the {line}s of exposure")
+    if (positions < 0).any():
+        raise ValueError(f"exposure has no {line} named {str(wanted[positions < 0][0])!r}")
+    return positions
+
+
+def _series_as_matrix(series: pd.Series, data: Data) -> Any:
+    covers = [bool(data.index(mode).astype(str).isin(series.index.astype(str)).all()) for mode in (ROWS, COLS)]
+    if all(covers):
+        covers = [len(series) == n for n in data.shape]
+    if sum(covers) != 1:
+        raise ValueError(
+            "exposure is a Series, so its index must hold the data's row names or its column names, and not both; "
+            "otherwise pass an array of shape (rows, 1) or (1, columns)"
+        )
+    mode = covers.index(True)
+    values = series.to_numpy()[match_names(series.index, data.index(mode), "exposure")]
+    return np.expand_dims(values, 1 - mode)
+
+
+def check_exposure(data: Data) -> None:
+    """Raise unless each observed cell has a finite exposure, at least 0, and above 0 if it counts anything."""
+    cells, exposure = data.cells, data.exposure
+    if exposure is None:
+        return
+    distinct = exposure
+    if isinstance(exposure, DenseStorage):
+        distinct = DenseStorage(exposure.array[tuple(slice(None if step else 1) for step in exposure.array.strides)])
+    if distinct.stored == distinct.size and not distinct.first(lambda piece: ~((piece.y > 0) & (piece.y < np.inf))):
+        return
+
+    def unusable(piece: Piece) -> np.ndarray:
+        marked = np.isnan(piece.y)
+        if marked.any():  # the exposure of a missing cell may be missing too
+            rows, cols = np.broadcast_arrays(*piece.locate())
+            marked[marked] = ~np.isnan(cells.at(rows[marked], cols[marked]))
+        return marked | (piece.y < 0) | np.isinf(piece.y)
+
+    if position := exposure.first(unusable):
+        value = float(exposure.at(*map(np.array, position)))
+        raise ValueError(f"exposure must be finite and not negative, but {data.where(*position)} has {value:g}")
+    if position := cells.first(lambda piece: (piece.y > 0) & ~(exposure.at(*piece.locate()) > 0)):
+        raise data.bad_cell(position, "a positive count needs a positive exposure", " at zero exposure")

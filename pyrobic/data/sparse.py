@@ -1,0 +1,151 @@
+"""Sparse matrices, whose unlisted cells are either zero or missing. They are never made dense."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from pyrobic.data.storage import (
+    Backend,
+    Piece,
+    Products,
+    Statistics,
+    Storage,
+    T,
+    full_weight,
+    map_in_threads,
+    to_tensor,
+)
+
+PIECE_ENTRIES = 1 << 20
+"""Entries handled at once, which bounds the temporary arrays."""
+
+
+class SparseStorage(Storage):
+    """``matrix`` must be a CSR array in canonical form."""
+
+    def __init__(self, matrix: sp.csr_array, unlisted: str) -> None:
+        self.matrix, self.unlisted = matrix, unlisted
+        self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
+
+    @property
+    def stored(self) -> int:
+        return int(self.matrix.nnz)
+
+    @property
+    def unlisted_zeros(self) -> int:
+        return self.size - self.stored if self.unlisted == "zero" else 0
+
+    def pieces(self) -> list[Piece]:
+        def locate(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+            counts = np.diff(self.matrix.indptr.clip(start, stop))
+            return np.repeat(np.arange(self.shape[0]), counts)[None], self.matrix.indices[None, start:stop]
+
+        starts = range(0, max(self.stored, 1), PIECE_ENTRIES)
+        spans = [(start, min(start + PIECE_ENTRIES, self.stored)) for start in starts]
+        return [Piece(self.matrix.data[None, start:stop], partial(locate, start, stop)) for start, stop in spans]
+
+    def map(self, function: Callable[[Piece], T]) -> list[T]:
+        return map_in_threads(function, self.pieces())
+
+    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        rows, cols = np.broadcast_arrays(rows, cols)
+        if not rows.size:
+            return np.empty(rows.shape)
+        index = rows.ravel(), cols.ravel()
+        values = np.asarray(self.matrix[index], np.float64)
+        if self.unlisted == "missing":
+            values[~self.with_values(np.ones(self.stored, bool))[index]] = np.nan
+        return values.reshape(rows.shape)
+
+    def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
+        taken = self.matrix[rows][:, cols]
+        taken.sort_indices()
+        return SparseStorage(taken, self.unlisted)
+
+    def recode(self, function: Callable[[np.ndarray], np.ndarray]) -> Storage:
+        return SparseStorage(self.with_values(function(self.matrix.data)), self.unlisted)
+
+    def without(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
+        own = self.matrix.tocoo()  # adding matrices would drop the stored zeros
+        index = np.concatenate([own.row, rows]), np.concatenate([own.col, cols])
+        values = np.concatenate([own.data, np.full(len(rows), np.nan)])
+        return SparseStorage(sp.csr_array((values, index), self.shape), self.unlisted)
+
+    def with_values(self, values: np.ndarray) -> sp.csr_array:
+        """The same pattern holding other values."""
+        matrix = sp.csr_array((values, self.matrix.indices, self.matrix.indptr), shape=self.shape)
+        matrix.has_canonical_format = True
+        return matrix
+
+    def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
+        return _SparseProducts(self, statistics, exposure, complete, backend)
+
+
+class Bags:
+    """A sparse matrix whose product is a weighted sum of embeddings: several times faster than a CSR product."""
+
+    def __init__(self, matrix: sp.csr_array, backend: Backend) -> None:
+        self.indices, self.offsets, self.values = (
+            torch.from_numpy(np.require(part, requirements=["C", "W"])).to(backend.device)
+            for part in (matrix.indices, matrix.indptr, matrix.data)
+        )
+
+    def __call__(self, table: Tensor) -> Tensor:
+        """``(matrix @ table).T``, for a contiguous table."""
+        return embedding_bag(
+            self.indices, table, self.offsets, mode="sum", per_sample_weights=self.values, include_last_offset=True
+        ).T
+
+
+class _SparseProducts:
+    """Each statistic is a background, its value on an unlisted cell, plus a sparse correction."""
+
+    def __init__(
+        self, cells: SparseStorage, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend
+    ) -> None:
+        self.shape, self.dtype = cells.shape, backend.dtype
+        zeros = cells.unlisted_zeros > 0
+        self.weight = full_weight(exposure, cells.shape, backend) if zeros or complete else None
+        unlisted = torch.tensor(0.0 if zeros else statistics.neutral, dtype=torch.float64)
+        self.backgrounds = [float(value) for value in statistics.statistics(unlisted)]
+        host = Backend(backend.dtype)
+
+        def corrections(piece: Piece) -> list[Tensor]:
+            y = to_tensor(piece.y[0], host)
+            weights = []
+            if not complete:
+                weights = [-y.isnan().to(y.dtype) if zeros else (~y.isnan()).to(y.dtype)]
+                if exposure is not None:
+                    weights = [weights[0] * to_tensor(exposure.at(*piece.locate())[0], host).nan_to_num()]
+                y = y.nan_to_num(statistics.neutral)
+            pairs = zip(statistics.statistics(y), self.backgrounds, strict=True)
+            values = [value - background if background else value for value, background in pairs]
+            return [value.to(backend.dtype) for value in weights + values]
+
+        bags = []
+        for parts in zip(*map(corrections, cells.pieces()), strict=True):
+            matrix = cells.with_values(torch.cat(parts).numpy())
+            if np.count_nonzero(matrix.data) < matrix.nnz // 2:
+                matrix = matrix.copy()  # the pattern is the caller's
+                matrix.eliminate_zeros()
+            bags.append([Bags(matrix, backend), Bags(matrix.T.tocsr(), backend)])
+        self.bags: list[list[Bags] | None] = [None, *bags] if complete else list(bags)
+
+    def __call__(self, mode: int, w: Tensor) -> Tensor:
+        table = torch.empty(w.shape[::-1], dtype=self.dtype, device=w.device).copy_(w.T)
+        sums = w.new_empty(len(w), len(self.bags), self.shape[mode])
+        for s, bag in enumerate(self.bags):
+            sums[:, s] = 0.0 if bag is None else bag[mode](table)
+        if self.weight is not None:
+            sums[:, 0] += self.weight(mode, w)
+        for s, background in enumerate(self.backgrounds, 1):
+            if background:
+                sums[:, s] += background * w.sum(-1, keepdim=True)
+        return sums

@@ -1,0 +1,149 @@
+"""What every kind of storage offers: its cells piece by piece, and the two products."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+ROWS, COLS = 0, 1
+"""The two modes. A *line* is a row or a column."""
+
+Products = Callable[[int, Tensor], Tensor]
+"""``products(mode, w)``, with ``w`` of shape (n, lines of the other mode), returns float64 (n, S, lines).
+
+Entry ``[k, s, i]`` sums statistic ``s`` over the observed cells of line ``i``, weighted by ``w[k]``.
+Statistic 0 is the cell's weight: its exposure, or 1.
+"""
+
+
+class Statistics(Protocol):
+    """Functions of a cell's value whose weighted sums are all that a family needs."""
+
+    @property
+    def neutral(self) -> float:
+        """A value at which every statistic is zero. It stands in for missing cells."""
+
+    def statistics(self, y: Tensor) -> list[Tensor]:
+        """Each statistic of each cell of ``y``, which must be left unchanged."""
+
+
+class Backend(NamedTuple):
+    """Where and how precisely the products are computed."""
+
+    dtype: torch.dtype = torch.float64
+    device: torch.device = torch.device("cpu")
+
+
+class Piece(NamedTuple):
+    """Some stored cells. ``locate()`` gives row and column numbers that broadcast to ``y``."""
+
+    y: np.ndarray
+    locate: Callable[[], tuple[np.ndarray, np.ndarray]]
+
+
+class Storage(ABC):
+    """A numeric matrix in which NaN means missing."""
+
+    shape: tuple[int, int]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def stored(self) -> int:
+        """The number of cells that a pass over the matrix reads."""
+        return self.size
+
+    @property
+    def unlisted_zeros(self) -> int:
+        """The number of observed zeros that no piece holds."""
+        return 0
+
+    @abstractmethod
+    def map(self, function: Callable[[Piece], T]) -> list[T]:
+        """Apply ``function`` to pieces of bounded size that together hold every stored cell."""
+
+    @abstractmethod
+    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """The cells at these positions, which broadcast together, in float64."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
+        """The submatrix of these rows and columns, in memory."""
+
+    @abstractmethod
+    def recode(self, function: Callable[[np.ndarray], np.ndarray]) -> Storage:
+        """The matrix with ``function`` applied to each stored cell."""
+
+    @abstractmethod
+    def without(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
+        """A copy in which the cells at these distinct positions are missing."""
+
+    @abstractmethod
+    def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
+        """The two products. ``complete`` promises that no cell is missing."""
+
+    def as_weight(self, backend: Backend) -> Callable[[int, Tensor], Tensor]:
+        """The products of the cells themselves, shaped (n, lines), for a matrix of exposures."""
+        products = self.products(_Values(), None, False, backend)
+        return lambda mode, w: products(mode, w)[:, 1]
+
+    def first(self, test: Callable[[Piece], np.ndarray]) -> tuple[int, int] | None:
+        """The position of the first stored cell, in reading order, that ``test`` marks."""
+
+        def first_in(piece: Piece) -> int | None:
+            marked = test(piece)
+            if not marked.any():
+                return None
+            rows, cols = piece.locate()
+            return int((rows * n_cols + cols)[marked].min())
+
+        n_cols = self.shape[1]
+        found = [position for position in self.map(first_in) if position is not None]
+        return divmod(min(found), n_cols) if found else None
+
+
+class NoStatistics:
+    """For products of the weights alone."""
+
+    neutral = 0.0
+
+    def statistics(self, y: Tensor) -> list[Tensor]:
+        return []
+
+
+class _Values(NoStatistics):
+    def statistics(self, y: Tensor) -> list[Tensor]:
+        return [y]
+
+
+def full_weight(exposure: Storage | None, shape: tuple[int, int], backend: Backend) -> Callable[[int, Tensor], Tensor]:
+    """The products of the weights of a matrix that has no missing cell."""
+    if exposure is not None:
+        return exposure.as_weight(backend)
+    return lambda mode, w: w.sum(-1, keepdim=True).expand(-1, shape[mode])
+
+
+def to_tensor(y: np.ndarray, backend: Backend) -> Tensor:
+    """``y`` as a float tensor, sharing its memory if possible and never rounding a value."""
+    exact_in_float32 = y.dtype == np.float32 or y.dtype.itemsize <= 2
+    dtype = np.float32 if exact_in_float32 and backend.dtype == torch.float32 else np.float64
+    return torch.from_numpy(np.require(y, dtype, ["C", "W"])).to(backend.device)
+
+
+def map_in_threads(function: Callable[[Piece], T], pieces: Iterable[Piece]) -> list[T]:
+    """``map`` on as many threads as torch uses."""
+    pieces = list(pieces)
+    if len(pieces) < 2:
+        return [function(piece) for piece in pieces]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(function, pieces))
