@@ -1,0 +1,37 @@
+"""The number of events in a window of length ``exposure``, from a Poisson process of intensity theta.
+
+The likelihood is the density of the event times, ``n log(theta) - t theta``. It differs from that of a Poisson count
+by a constant, so the two families give the same fit and different ELBOs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pyrobic.data.data import Data
+from pyrobic.families.base import Level
+from pyrobic.families.poisson import Poisson
+
+
+class PoissonProcess(Poisson):
+    name = "poisson_process"
+
+    def constant(self, data: Data) -> float:
+        return 0.0
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return ["intensity"]
+
+    def predictive(self, params: Tensor, exposure: Tensor | None, levels: Sequence[Level]) -> Distribution:
+        from pyrobic.families.distributions import EventTimes
+
+        return EventTimes(super().predictive(params, exposure, levels), exposure)
+
+    def likelihood(self, theta: Tensor, exposure: Tensor | None = None) -> Distribution:
+        from pyrobic.families.distributions import EventTimes
+
+        return EventTimes(super().likelihood(theta, exposure), exposure)

@@ -1,0 +1,26 @@
+"""Families by name."""
+
+from __future__ import annotations
+
+from pyrobic.families.base import BaseFamily
+from pyrobic.families.bernoulli import Bernoulli
+from pyrobic.families.categorical import Categorical
+from pyrobic.families.gaussian import Gaussian
+from pyrobic.families.negative_binomial import NegativeBinomial
+from pyrobic.families.poisson import Poisson
+from pyrobic.families.poisson_process import PoissonProcess
+
+FAMILIES: dict[str, type[BaseFamily]] = {
+    family.name: family for family in (Bernoulli, Poisson, PoissonProcess, Categorical, Gaussian, NegativeBinomial)
+}
+
+
+def get_family(family: str | BaseFamily | type[BaseFamily]) -> BaseFamily:
+    """The family that a name, class or instance stands for."""
+    if isinstance(family, str) and family.lower() in FAMILIES:
+        family = FAMILIES[family.lower()]
+    if isinstance(family, type) and issubclass(family, BaseFamily):
+        return family()
+    if isinstance(family, BaseFamily):
+        return family
+    raise ValueError(f"family must be one of {', '.join(FAMILIES)}, or a pyrobic.Family, not {family!r}")
