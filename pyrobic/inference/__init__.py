@@ -1,0 +1,1 @@
+"""The hand-written inference: state, ELBO, CAVI, starts and the search."""

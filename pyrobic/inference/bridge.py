@@ -1,0 +1,82 @@
+"""Carrying values between CAVI's state and Pyro's model and guide. Pyro is imported on first use."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrobic.families.problem import Problem
+from pyrobic.inference.recipe import Recipe
+from pyrobic.inference.state import Members, Side, State
+
+CHANGEABLE = ("block_parameters", "class_probabilities", "cell_likelihood", "forward")
+
+
+def to_pyro(
+    problem: Problem, recipe: Recipe, state: State, parameters: Mapping[str, np.ndarray] | None = None
+) -> tuple[Any, Any]:
+    """A new model and guide at ``state``, or at the ``parameters`` of an extended model."""
+    from pyrobic.ppl.guide import MeanFieldGuide
+    from pyrobic.ppl.model import BiclusterModel
+
+    model = (recipe.model or BiclusterModel)(problem, problem.family, state.n_classes)
+    if not isinstance(model, BiclusterModel):
+        raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {type(model).__name__}")
+    values = (state.members, [side.pi for side in state.sides], state.params)
+    guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _values=values)
+    if parameters:
+        own = _named_parameters(model, guide)
+        if {name: tuple(p.shape) for name, p in own.items()} != {name: p.shape for name, p in parameters.items()}:
+            raise ValueError("model and autoguide must be those with which the fit was made")
+        for name, parameter in own.items():
+            parameter.detach().copy_(torch.tensor(parameters[name]))
+    return model, guide
+
+
+def parameters_of(model: Any, guide: Any) -> dict[str, np.ndarray]:
+    return {name: value.detach().cpu().numpy() for name, value in _named_parameters(model, guide).items()}
+
+
+def _named_parameters(model: Any, guide: Any) -> dict[str, Tensor]:
+    return dict(model.named_parameters("model")) | dict(guide.named_parameters("guide"))
+
+
+@torch.no_grad()
+def read_guide(model: Any, guide: Any) -> State:
+    """The plain model's own memberships, theta and pi. The statistics are left for the caller to fill in."""
+    family = model.family
+    if family.bayesian:
+        params, pis = guide.theta_posterior, (guide.pi1_posterior, guide.pi2_posterior)
+    else:
+        params, pis = model.theta, (model.pi1, model.pi2)
+    rows, cols = (
+        Side(Members(*members), pi.clone(), torch.full_like(pi, model.problem.pi_prior))
+        for members, pi in zip(guide.members(), pis, strict=True)
+    )
+    params = family.clamp(params).clone()
+    eta = family.eta(params)
+    return State((rows, cols), params, eta, torch.zeros_like(eta))
+
+
+@torch.no_grad()
+def draw_globals(model: Any, guide: Any, n: int) -> dict[str, Tensor]:
+    """``n`` draws of theta, pi and every other global site: from the guide, or from the prior if it is None."""
+    from pyro import poutine
+
+    draws = defaultdict(list)
+    for _ in range(n):
+        replayed = model if guide is None else poutine.replay(model, poutine.trace(guide).get_trace(only_globals=True))
+        trace: Any = poutine.util.prune_subsample_sites(poutine.trace(replayed).get_trace(only_globals=True))
+        theta, pis = trace.nodes["_RETURN"]["value"]
+        values = {"theta": theta} | {
+            f"pi{mode + 1}": pi.reshape(-1, pi.shape[-1]).mean(0) for mode, pi in enumerate(pis)
+        }
+        values |= {name: site["value"] for name, site in trace.nodes.items() if site["type"] == "sample"}
+        for name, value in values.items():
+            draws[name].append(value)
+    return {name: torch.stack(values) for name, values in draws.items()}

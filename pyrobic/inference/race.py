@@ -1,0 +1,81 @@
+"""Run many candidates at once, and drop each as soon as it cannot win."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import torch
+
+from pyrobic.inference.cavi import start_sides, sweep
+from pyrobic.inference.criteria import Criterion
+from pyrobic.inference.elbo import elbo
+from pyrobic.inference.starts import Start
+from pyrobic.inference.state import State, stack_sides
+
+LEG = 2
+"""Sweeps between two looks at the field."""
+
+LOOKAHEAD = 8
+"""A candidate is dropped if this many more legs, at the pace of its last one, would not put it in front."""
+
+FINISHED = 2e-6
+"""Nats a line, in one leg, below which a candidate has finished."""
+
+BATCH_CELLS = 1 << 22
+"""The most memberships in one batch, which bounds the memory."""
+
+
+class Entry(NamedTuple):
+    score: float
+    state: State
+
+
+class Referee:
+    """Runs the races of one search, and notes the best score seen for each pair of class counts."""
+
+    def __init__(self, criterion: Criterion, max_sweeps: int) -> None:
+        self.criterion, self.problem, self.max_sweeps = criterion, criterion.problem, max_sweeps
+        self.seen: dict[tuple[int, int], float] = {}
+
+    def race(self, starts: Sequence[Start], bar: float = -math.inf, grace: int = 0) -> Entry | None:
+        """The winner, if it beats ``bar``. No candidate is dropped in the first ``grace`` sweeps."""
+        largest = max((rows.phi.numel() + cols.phi.numel() for rows, cols in starts), default=1)
+        per_batch = max(1, BATCH_CELLS // largest)
+        winner = None
+        for first in range(0, len(starts), per_batch):
+            winner = self._heat(starts[first : first + per_batch], winner.score if winner else bar, grace) or winner
+        return winner
+
+    def _heat(self, starts: Sequence[Start], bar: float, grace: int) -> Entry | None:
+        problem = self.problem
+        rows, cols = (stack_sides(problem, members) for members in zip(*starts, strict=True))
+        field = start_sides(problem, (rows, cols))
+        counts = [(len(rows.phi), len(cols.phi)) for rows, cols in starts]
+        finished = max(FINISHED * sum(problem.data.shape), 1e-3)
+        sweeps = 0
+        while True:
+            for _ in range(min(max(LEG, grace - sweeps), self.max_sweeps - sweeps)):
+                before, field = field, sweep(problem, field)
+                sweeps += 1
+            bounds = elbo(problem, field)
+            paces = (
+                [LEG * gain for gain in (bounds - elbo(problem, before)).tolist()] if sweeps else [0.0] * len(counts)
+            )
+            scores = self.criterion.score(field, bounds).tolist()
+            for pair, score in zip(counts, scores, strict=True):
+                self.seen[pair] = max(score, self.seen.get(pair, -math.inf))
+            leader = max(range(len(scores)), key=scores.__getitem__)
+            running = [
+                index
+                for index, (score, pace) in enumerate(zip(scores, paces, strict=True))
+                if pace > finished and score + LOOKAHEAD * pace > max(bar, scores[leader])
+            ]
+            if not running or sweeps >= self.max_sweeps:
+                return Entry(scores[leader], field.run(leader)) if scores[leader] > bar else None
+            kept = sorted({leader, *running})
+            if len(kept) < len(counts):
+                index = torch.tensor(kept, device=bounds.device)
+                field, counts = field.map(itemgetter(index)), [counts[k] for k in kept]

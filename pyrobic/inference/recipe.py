@@ -1,0 +1,45 @@
+"""How to fit a problem, and what comes out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pyrobic.inference.state import State
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The checked arguments of ``pyrobic.fit`` that do not define the model."""
+
+    ranges: tuple[range, range]
+    method: str
+    init: Any  # "search", "dirichlet", "spectral", a pair of memberships, or the State of an earlier fit
+    start: str  # the name under which `init` is recorded
+    criterion: str
+    effort: float
+    max_iter: int
+    tol: float
+    seed: int
+    update_order: str = "alternating"
+    batch_size: tuple[int, int] | None = None
+    step_size: float | None = None
+    loss: str | None = None
+    chains: int = 4
+    draws: int = 500
+    model: Any = None
+    autoguide: Any = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    trace: list[float]  # the full-data ELBO: of the start, then after each sweep or check
+    converged: bool
+    loss: str | None = None
+    draws: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw, ...), where `state` does not say it all
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of an extended Pyro model and its guide
+    overrides: list[str] = field(default_factory=list)  # the methods that such a model replaces
+    seen: dict[tuple[int, int], float] = field(default_factory=dict)  # the search's best score at each pair of counts

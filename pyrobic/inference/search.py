@@ -1,0 +1,178 @@
+"""The search for the best optimum, and for the class counts.
+
+Spectral starts race each other, and the winner climbs by splits and merges. Where the classes are clear-cut, that is
+the best optimum and the search ends. Where they are not, it explores: it races fresh starts, Dirichlet ones among
+them, and random changes to the best fit, until several rounds in a row have found nothing better.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.problem import Problem
+from pyrobic.inference.criteria import CRITERIA
+from pyrobic.inference.moves import Mixture, Move
+from pyrobic.inference.proposals import LEAST_GAIN, kick, neighbours, promising
+from pyrobic.inference.race import Entry, Referee
+from pyrobic.inference.starts import Start, dirichlet_start, embed, spectral_starts
+from pyrobic.inference.state import State
+
+RACE_SWEEPS = 200
+"""The longest race. The final run finishes a winner that needs more."""
+
+FIRST_COUNTS = (2, 4, 8)
+"""Class counts of the spectral starts on a side whose count is free."""
+
+FLAT_SWEEPS = 12
+"""Sweeps that a Dirichlet start is given to leave the flat stretch."""
+
+DOUBT = 2e-3
+"""Classes are not clear-cut if more than this share of the labels is expected to be wrong."""
+
+NEAR = 25.0
+"""Nor are they if a merge would cost fewer nats than this."""
+
+FIELD, FIELD_CELLS = 24, 100_000
+"""A round of exploration races this many candidates, or as many as hold this many memberships."""
+
+PATIENCE = 6
+"""Rounds without gain after which the exploration of a small problem ends."""
+
+
+class Settings(NamedTuple):
+    ranges: tuple[range, range]
+    criterion: str
+    effort: float
+    max_sweeps: int
+
+
+class Found(NamedTuple):
+    state: State
+    seen: dict[tuple[int, int], float]  # the best score at each pair of counts tried
+
+
+class Search:
+    def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
+        self.problem, self.ranges, self.effort, self.rng = problem, settings.ranges, settings.effort, rng
+        self.criterion = CRITERIA[settings.criterion](problem)
+        self.referee = Referee(self.criterion, min(settings.max_sweeps, RACE_SWEEPS))
+        self._mixtures: tuple[State, list[Mixture]] | None = None
+
+    def run(self, starts: Sequence[Start] = ()) -> Found:
+        best = self.climb(self.enter(starts or self.first_starts()))
+        if self.ranges != (range(1, 2), range(1, 2)) and (self.effort > 1 or not self.clear_cut(best.state)):
+            best = self.explore(best)
+        return self.finish(best)
+
+    def enter(self, starts: Sequence[Start], grace: int = 0) -> Entry:
+        winner = self.referee.race(starts, grace=grace)
+        if winner is None:
+            raise FloatingPointError("the ELBO is not a number at any start")
+        return self.pruned(winner)
+
+    def challenge(self, best: Entry, starts: Sequence[Start], grace: int = 0) -> Entry | None:
+        winner = self.referee.race(starts, best.score + LEAST_GAIN, grace)
+        winner = winner and self.pruned(winner)
+        return winner if winner and winner.score > best.score + LEAST_GAIN else None
+
+    def climb(self, best: Entry) -> Entry:
+        """Make the moves that are predicted to gain, for as long as they do."""
+        while better := self.challenge(best, promising(self.mixtures(best.state), self.ranges)):
+            best = better
+        return best
+
+    def finish(self, best: Entry) -> Found:
+        """Climb, and try the counts next to the chosen ones even where they are predicted to lose."""
+        while better := self.challenge(best, neighbours(self.mixtures(best.state), self.ranges)):
+            best = self.climb(better)
+        return Found(best.state, self.referee.seen)
+
+    def explore(self, best: Entry) -> Entry:
+        cells = sum(side.phi.numel() for side in best.state.sides)
+        field = max(4, min(FIELD, FIELD_CELLS // cells))
+        patience = math.ceil(self.effort * max(1, PATIENCE * min(1, FIELD_CELLS / (FIELD * cells))))
+        counts = best.state.n_classes
+        fresh = [dirichlet_start(self.problem, counts, self.rng) for _ in range(field // 2)]
+        fresh += spectral_starts(self.problem, self.embedding, [counts] * (field // 2), self.rng)
+        best = max(best, self.climb(self.enter(fresh, FLAT_SWEEPS)), key=lambda entry: entry.score)
+        idle = 0
+        while idle < patience:
+            self._mixtures = None  # new random splits
+            kicks = [kick(self.mixtures(best.state), self.ranges, self.rng) for _ in range(field)]
+            better = self.challenge(best, kicks, 4)
+            idle = 0 if better and better.score > best.score + 0.2 else idle + 1
+            best = self.climb(better) if better else best
+        return best
+
+    def doubt(self, state: State) -> float:
+        """The expected share of wrong labels among the lines that have cells, on the side where it is larger."""
+        return max(
+            float(((1 - mixture.members.phi.amax(0)) * (mixture.reduced[:, 0].sum(0) > 0)).mean())
+            for mixture in self.mixtures(state)
+        )
+
+    def clear_cut(self, state: State) -> bool:
+        mixtures = [mix for mix, counts in zip(self.mixtures(state), self.ranges, strict=True) if counts[-1] > 1]
+        return self.doubt(state) <= DOUBT and all(
+            mix.splits[0].gain <= self.criterion.chance(mix.other_count)
+            and mix.removals
+            and mix.removals[0].gain < -NEAR
+            for mix in mixtures
+        )
+
+    def pruned(self, entry: Entry) -> Entry:
+        """Without the classes that no line prefers, as far as the counts may fall."""
+        members, changed = [], False
+        for mixture, counts in zip(self.mixtures(entry.state), self.ranges, strict=True):
+            empty = []
+            if mixture.count > counts[0]:
+                labelled = torch.bincount(mixture.members.phi.max(0).indices, minlength=mixture.count)
+                empty = (labelled == 0).nonzero()[: mixture.count - counts[0], 0].tolist()
+            members.append(mixture.apply([Move(0.0, "dissolve", (k,)) for k in empty]) if empty else mixture.members)
+            changed |= bool(empty)
+        return self.enter([(members[ROWS], members[COLS])]) if changed else entry
+
+    def mixtures(self, state: State) -> list[Mixture]:
+        if self._mixtures is None or self._mixtures[0] is not state:
+            self._mixtures = (state, [Mixture(self.criterion, state, mode, self.rng) for mode in (ROWS, COLS)])
+        return self._mixtures[1]
+
+    @cached_property
+    def first_counts(self) -> list[tuple[int, int]]:
+        def nearest(count: int, counts: range) -> int:
+            return min(max(count, counts[0]), counts[-1])
+
+        return [(nearest(n, self.ranges[ROWS]), nearest(n, self.ranges[COLS])) for n in FIRST_COUNTS]
+
+    @cached_property
+    def embedding(self) -> list[Tensor]:
+        return embed(self.problem, min(self.first_counts[-1]), self.rng)
+
+    def first_starts(self) -> list[Start]:
+        return spectral_starts(self.problem, self.embedding, self.first_counts, self.rng)
+
+
+def canonical(problem: Problem, state: State) -> State:
+    """Number the classes by falling size, then by first member, so that equal partitions get equal labels.
+
+    A class that holds known labels keeps its number.
+    """
+    orders = []
+    for mode, side in zip(problem.modes, state.sides, strict=True):
+        labels, count = side.phi.max(0).indices.cpu().numpy(), len(side.phi)
+        first = np.full(count, mode.size)
+        np.minimum.at(first, labels, np.arange(mode.size))
+        ranked = np.lexsort((-side.pi.cpu().numpy(), first, -np.bincount(labels, minlength=count)))
+        order = np.arange(count)
+        free = ~np.isin(order, [] if mode.known is None else mode.known.cpu().numpy())
+        order[free] = ranked[free[ranked]]
+        orders.append(torch.from_numpy(order).to(side.phi.device))
+    return state.select(*orders)

@@ -1,0 +1,148 @@
+"""Pyro's SVI on the model and guide, with a schedule and a stopping rule that need no tuning."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.problem import Problem
+from pyrobic.inference import cavi
+from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
+from pyrobic.inference.cellwise import full_elbo
+from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.inference.state import Members, State
+from pyrobic.randomness import seeded
+
+QUICK_TERMS = 20_000
+"""Up to this many pairs of a cell and a block, enumeration is as fast as the factored loss."""
+
+BATCH_TERMS = 500_000
+"""Such pairs in a default minibatch, where the loss cannot be factored."""
+
+MAX_TERMS = 1 << 24
+"""Such pairs in any step. A step at this size takes about 3 GB."""
+
+LOGIT_RATE, RATE = 0.4, 0.05
+"""Adam's first step sizes: for the memberships' logits, which have far to go, and for everything else."""
+
+FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
+"""How far a logit may lie below its line's largest, at the start and later. Beyond that its gradient vanishes."""
+
+CHECK_STEPS = 20
+"""Steps between two evaluations of the full-data ELBO, at a full batch."""
+
+DECAY, DECAYS = 0.4, 6
+"""Each time the ELBO stalls, the step sizes fall by this factor. After this many times the run has converged."""
+
+DRAWS, ELBO_DRAWS = 1000, 16
+"""For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
+
+
+def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
+    from pyro.infer import SVI, TraceEnum_ELBO
+
+    from pyrobic.ppl.factored import FactoredELBO, obstacle
+    from pyrobic.ppl.optimiser import GuideAdam
+
+    with seeded(recipe.seed), torch.enable_grad():
+        model, guide = to_pyro(problem, recipe, state)
+        extended = guide.auto is not None or recipe.model is not None
+        reason = obstacle(model, guide)
+        if recipe.loss == "factored" and reason:
+            raise ValueError(f"loss='factored' cannot be used: {reason}")
+        quick = _terms(model, problem.data.shape) <= QUICK_TERMS and recipe.loss is None
+        name = "enumerated" if reason or quick or recipe.loss == "enumerated" else "factored"
+        loss = FactoredELBO() if name == "factored" else TraceEnum_ELBO(max_plate_nesting=2)
+        batch = _batch(model, recipe, name)
+        share = 1.0 if batch is None else math.prod(batch) / problem.data.cells.size
+        seen_share = 1.0 if batch is None else min(b / size for b, size in zip(batch, model.shape, strict=True))
+
+        def score() -> float:
+            nonlocal state
+            if extended:
+                return _estimated_elbo(model, guide, reason is None)
+            value, state = full_elbo(problem, read_guide(model, guide))
+            return value
+
+        rate = recipe.step_size or RATE
+        optimiser = GuideAdam(guide, rate, rate * LOGIT_RATE / RATE, LEAST_LOGIT)
+        svi = SVI(model, guide, optimiser, loss)
+        trace = [problem.meter.observe(score)]
+        if recipe.max_iter:
+            optimiser.bound_logits(FIRST_LOGIT)
+        interval, decays, best = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share)), 0, -math.inf
+        for step in range(1, recipe.max_iter + 1):
+            svi.step(batch)
+            if name == "enumerated":
+                problem.meter.count(2 * share)
+            if step % interval and step < recipe.max_iter:
+                continue
+            trace.append(problem.meter.observe(score))
+            if not math.isfinite(trace[-1]):
+                raise FloatingPointError(f"SVI diverged at step {step}: try a smaller step_size")
+            if trace[-1] < best + recipe.tol * sum(model.shape) and recipe.tol > 0:
+                decays += 1
+                optimiser.slow_down(DECAY)
+            best = max(trace[-2:]) if step > interval else trace[-1]
+            if decays == DECAYS:
+                break
+        if not extended:
+            return Outcome(state, trace, decays == DECAYS, name)
+        members = [Members(*pair) for pair in guide.members()]
+        draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
+        parameters = parameters_of(model, guide)
+    state = cavi.start(problem, members[ROWS], members[COLS])
+    return Outcome(state, trace, decays == DECAYS, name, draws, parameters, model.overrides(*CHANGEABLE))
+
+
+def _terms(model: Any, lines: tuple[int, ...]) -> int:
+    return math.prod(lines) * math.prod(model.n_classes)
+
+
+def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, int] | None:
+    batch = recipe.batch_size
+    if loss == "enumerated":
+        if batch is not None and _terms(model, batch) > MAX_TERMS:
+            raise ValueError(
+                f"batch_size={batch} needs {_terms(model, batch):,} likelihood terms in each step, "
+                f"past the limit of {MAX_TERMS:,}: choose a smaller one"
+            )
+        batch = batch or _fitting(model, BATCH_TERMS)
+    return None if batch == model.shape else batch
+
+
+def _fitting(model: Any, terms: int) -> tuple[int, int]:
+    """A minibatch of at most this many terms: as square as the matrix allows."""
+    cells = max(1, terms // math.prod(model.n_classes))
+    rows = min(model.shape[ROWS], max(math.isqrt(cells), cells // model.shape[COLS]))
+    return rows, min(model.shape[COLS], cells // rows)
+
+
+def _estimated_elbo(model: Any, guide: Any, factored: bool) -> float:
+    """The ELBO on all cells. It always uses the same draws of the globals, so that its changes are not noise."""
+    from pyro.infer import TraceEnum_ELBO
+
+    from pyrobic.ppl.factored import FactoredELBO
+
+    if factored:
+        with seeded(0):
+            return -FactoredELBO(ELBO_DRAWS).loss(model, guide)
+    n_draws = min(ELBO_DRAWS, max(1, 4 * BATCH_TERMS // _terms(model, model.shape)))
+    loss, total = TraceEnum_ELBO(n_draws, max_plate_nesting=2), 0.0
+    for batch in _tiles(model):
+        with seeded(0), torch.no_grad():
+            total -= loss.loss(model, guide, batch) * len(batch[ROWS]) * len(batch[COLS])
+    return total / math.prod(model.shape)
+
+
+def _tiles(model: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    sizes = _fitting(model, 4 * BATCH_TERMS)
+    rows, cols = (
+        torch.arange(n, device=model.problem.backend.device).split(size)
+        for n, size in zip(model.shape, sizes, strict=True)
+    )
+    return ((some_rows, some_cols) for some_rows in rows for some_cols in cols)
