@@ -1,0 +1,61 @@
+"""Bayesian biclustering on Pyro, torch, NumPy and ArviZ."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from pyrobic.api.comparison import Comparison as Comparison
+    from pyrobic.api.comparison import compare as compare
+    from pyrobic.api.fitting import FitWarning as FitWarning
+    from pyrobic.api.fitting import fit as fit
+    from pyrobic.api.loading import load as load
+    from pyrobic.api.result import Fit as Fit
+    from pyrobic.api.simulation import Simulation as Simulation
+    from pyrobic.api.simulation import simulate as simulate
+    from pyrobic.api.validation import cross_validate as cross_validate
+    from pyrobic.data.data import Data as Data
+    from pyrobic.data.readers.reading import read as read
+    from pyrobic.diagnostics.verdict import Diagnosis as Diagnosis
+    from pyrobic.diagnostics.verdict import diagnose as diagnose
+    from pyrobic.families.general import Family as Family
+    from pyrobic.ppl.factored import FactoredELBO as FactoredELBO
+    from pyrobic.ppl.guide import MeanFieldGuide as MeanFieldGuide
+    from pyrobic.ppl.model import BiclusterModel as BiclusterModel
+
+# Names are imported on first use, so that the command line starts at once and a CAVI fit never loads Pyro.
+_HOMES = {
+    "BiclusterModel": "ppl.model",
+    "Data": "data.data",
+    "FactoredELBO": "ppl.factored",
+    "Family": "families.general",
+    "Fit": "api.result",
+    "FitWarning": "api.fitting",
+    "MeanFieldGuide": "ppl.guide",
+    "Simulation": "api.simulation",
+    "read": "data.readers.reading",
+    "load": "api.loading",
+    "diagnose": "diagnostics.verdict",
+    "Diagnosis": "diagnostics.verdict",
+    "cross_validate": "api.validation",
+    "compare": "api.comparison",
+    "Comparison": "api.comparison",
+    "fit": "api.fitting",
+    "simulate": "api.simulation",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("sklearn", "anndata"):
+        return import_module(f"pyrobic.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pyrobic' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"pyrobic.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "anndata", "sklearn"]

@@ -1,0 +1,164 @@
+"""``pyrobic.fit``."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from pyrobic.api.arguments import make_recipe
+from pyrobic.api.progress import progress_bar
+from pyrobic.api.result import Fit
+from pyrobic.data.data import as_data
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.problem import make_problem
+from pyrobic.inference.driver import infer, too_narrow
+from pyrobic.results.record import make_record
+from pyrobic.results.summary import at_ceiling, unconverged
+
+
+class FitWarning(UserWarning):
+    """A fit stopped before it converged, or its class counts reached the default ceiling."""
+
+
+def fit(
+    data: Any,
+    family: Any,
+    n_classes: Any = None,
+    *,
+    method: str = "cavi",
+    exposure: Any = None,
+    margins: str | None = None,
+    unlisted: str | None = None,
+    prior: Any = "weak",
+    criterion: str | None = None,
+    init: Any = "search",
+    effort: float = 1.0,
+    known_rows: Any = None,
+    known_cols: Any = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    seed: int = 0,
+    device: Any = "cpu",
+    dtype: torch.dtype | None = None,
+    progress: bool | None = None,
+    update_order: str | None = None,
+    batch_size: Any = None,
+    step_size: float | None = None,
+    loss: str | None = None,
+    model: Any = None,
+    autoguide: Any = None,
+    chains: int | None = None,
+    draws: int | None = None,
+) -> Fit:
+    """Find classes of rows and classes of columns at once.
+
+    Parameters
+    ----------
+    data
+        An ndarray, tensor, DataFrame, SciPy sparse matrix, Dask array or ``Data``. NaN means missing.
+    family
+        ``"bernoulli"``, ``"poisson"``, ``"poisson_process"``, ``"categorical"``, ``"gaussian"``,
+        ``"negative_binomial"``, or a ``Family``.
+    n_classes
+        ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50). None chooses both.
+    method
+        ``"cavi"``, ``"svi"`` (Pyro), ``"natural"`` (stochastic natural gradient) or ``"gibbs"``.
+    exposure
+        For counts: a matrix, or anything that broadcasts to one. A DataFrame or Series is matched by name.
+    margins
+        ``"rows"``, ``"cols"`` or ``"both"``: take out overall levels, as factors for counts and as offsets for
+        Gaussian data, so that classes reflect patterns and not totals.
+    unlisted
+        Whether the absent cells of sparse data are ``"zero"`` (the default) or ``"missing"``.
+    prior
+        ``"weak"``, None for point estimates, or a dict of hyperparameters that replace the weak ones.
+    criterion
+        What chooses the class counts: ``"elbo"`` (the default under a prior) or ``"icl"`` (the default without).
+    init
+        ``"search"`` looks for the best optimum. Anything else is one plain run that keeps its start's class order:
+        ``"dirichlet"``, ``"spectral"``, a pair of memberships or of labels, or a ``Fit``.
+    effort
+        How long the search goes on when classes are not clear-cut. Above 1 it also explores when they are.
+    known_rows, known_cols
+        Labels to hold fixed: one for each line with -1 for unknown, or a dict or Series from name to label.
+    max_iter
+        The most sweeps (CAVI, 2000), epochs (natural, 500) or steps (SVI, 5000). 0 evaluates the start.
+    tol
+        The gain in the ELBO, in nats for each row and column, below which the method stops. 0 never stops early.
+    seed
+        Seeds the starts and all other randomness.
+    device
+        A torch device, such as ``"cuda"``.
+    dtype
+        The precision of the products with the data. The default is float32 on large data, where that changes nothing.
+    progress
+        Whether to show a bar. By default, long work shows one in a terminal or a notebook.
+    update_order
+        CAVI: ``"alternating"``, or ``"simultaneous"`` to update both sides from the previous sweep.
+    batch_size
+        SVI and natural: the numbers of rows and of columns in a minibatch.
+    step_size
+        SVI: Adam's first step size (0.05). Natural: a constant step size in place of the falling one.
+    loss
+        SVI: ``"factored"`` or ``"enumerated"``. By default, the faster one that applies.
+    model
+        SVI: a subclass of ``BiclusterModel``, or a function of ``(data, family, n_classes)`` that makes one.
+    autoguide
+        SVI: a Pyro autoguide class for the continuous global sites.
+    chains, draws
+        Gibbs: the number of chains (4), and of draws in each (500) after half as many for warm-up.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pyrobic
+    >>> truth = pyrobic.simulate("bernoulli", [[0.8, 0.2], [0.3, 0.6], [0.1, 0.1]], (120, 80))
+    >>> pyrobic.fit(truth.y, "bernoulli").n_classes
+    (3, 2)
+    """
+    problem = make_problem(
+        as_data(data, exposure, unlisted),
+        family,
+        margins=margins,
+        prior=prior,
+        known=(known_rows, known_cols),
+        device=device,
+        dtype=dtype,
+    )
+    recipe = make_recipe(
+        problem,
+        n_classes,
+        method,
+        criterion=criterion,
+        init=init,
+        effort=effort,
+        max_iter=max_iter,
+        tol=tol,
+        seed=seed,
+        update_order=update_order,
+        batch_size=batch_size,
+        step_size=step_size,
+        loss=loss,
+        model=model,
+        autoguide=autoguide,
+        chains=chains,
+        draws=draws,
+    )
+    with progress_bar(problem.meter, progress, f"fitting ({method})"):
+        outcome = infer(problem, recipe)
+        if dtype is None and too_narrow(problem, outcome.state):
+            problem = problem.widened()
+            outcome = infer(problem, recipe)
+    result = Fit(make_record(problem, recipe, outcome), problem.data)
+    if not result.converged and recipe.max_iter and recipe.tol:
+        warnings.warn(unconverged(result), FitWarning, stacklevel=2)
+    for mode, line in ((ROWS, "row"), (COLS, "column")):
+        if at_ceiling(result, mode) and (n_classes is None or n_classes[mode] is None):
+            message = f"The {line} classes reached the ceiling of {result.n_classes[mode]}: give n_classes a range."
+            warnings.warn(message, FitWarning, stacklevel=2)
+    return result

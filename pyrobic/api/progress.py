@@ -1,0 +1,31 @@
+"""A progress bar for long work."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyrobic.meter import Meter
+
+QUIET_SECONDS = 2.0
+"""Work that ends sooner than this shows no bar unless one was asked for."""
+
+
+@contextmanager
+def progress_bar(meter: Meter, progress: bool | None, label: str) -> Iterator[None]:
+    """Show the passes over the data. A search has no known length, so the bar counts up."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if progress is None else progress):
+        yield
+        return
+    from tqdm import tqdm
+
+    layout = "{desc}: {n:,.0f} passes over the data [{elapsed}]"
+    delay = 0.0 if progress else QUIET_SECONDS
+    with tqdm(desc=label, bar_format=layout, delay=delay, leave=False, miniters=0) as bar:
+        meter.listener = bar.update
+        try:
+            yield
+        finally:
+            meter.listener = None

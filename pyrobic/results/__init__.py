@@ -1,0 +1,1 @@
+"""What a fit found: its estimates, predictions, tables and file."""
