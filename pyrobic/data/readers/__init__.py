@@ -1,0 +1,1 @@
+"""Reading matrices from the files that people have."""
