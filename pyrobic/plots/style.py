@@ -1,0 +1,94 @@
+"""Colours and figure set-up that all pictures share. Nothing here touches ``rcParams``."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255")
+"""Okabe and Ito's colours and two of Paul Tol's, which stay apart under the common kinds of colour blindness."""
+
+INK, MUTED, FAINT = "#222222", "#6b6b6b", "#e3e3e3"
+"""For what matters, for what supports it, and for grid lines."""
+
+MISSING = "#b5b5b5"
+"""A neutral grey, which no colour scale here passes through."""
+
+SMALL = 8.5
+"""The size of tick labels and legends, in points."""
+
+LONGEST_NAME = 28
+"""Characters of a name that are shown. Longer names would squeeze the picture."""
+
+
+class Picture(Figure):
+    """A figure that a notebook shows once, whether or not it is the value of its cell."""
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=200)
+        width = round(self.get_figwidth() * 100)
+        bundle = {"image/png": image.getvalue(), "text/plain": repr(self)}
+        display(bundle, metadata={"image/png": {"width": width}}, raw=True)
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        if pyplot and "inline" in pyplot.get_backend():
+            pyplot.close(self)  # or the inline backend would show it again when the cell ends
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure of this size in inches, which ``pyplot.show`` shows."""
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=Picture)
+
+
+def offscreen_axes(width: float, height: float) -> Axes:
+    """Axes for a picture that goes to a file. Pyplot does not know them, so they need no display and no closing."""
+    return Figure(figsize=(width, height), layout="constrained").add_subplot()
+
+
+def axes_for(ax: Axes | None, width: float, height: float) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    if ax is None:
+        return new_figure(width, height).add_subplot()
+    if not isinstance(ax, Axes):
+        raise ValueError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}")
+    return ax
+
+
+def figure_of(ax: Axes) -> Figure:
+    """The whole figure, even if the axes lie in a subfigure."""
+    figure: Any = ax.figure
+    return figure.figure
+
+
+def colours(n: int) -> list[str]:
+    """A colour for each of ``n`` things: distinct hues while they last, and otherwise steps along one scale."""
+    if n <= len(PALETTE):
+        return list(PALETTE[:n])
+    return [to_hex(colormaps["viridis"](step / (n - 1))) for step in range(n)]
+
+
+def tidy(ax: Axes) -> None:
+    """Keep only the left and bottom of the frame."""
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(MUTED)
+    ax.tick_params(labelsize=SMALL, color=MUTED)
+    ax.set_axisbelow(True)
+
+
+def plain(name: Any) -> str:
+    """A user's name as one short line that Matplotlib will not read as mathematics."""
+    text = " ".join((", ".join(map(str, name)) if isinstance(name, tuple) else str(name)).split())
+    text = text.removesuffix(" 00:00:00")
+    if len(text) > LONGEST_NAME:
+        text = text[: LONGEST_NAME - 1] + "…"
+    return text.replace("$", r"\$")
