@@ -1,9 +1,12 @@
-"""A blocked Gibbs sampler on the statistics that CAVI uses: the exact reference for mean-field."""
+"""A blocked Gibbs sampler on the statistics that CAVI uses: the exact reference for mean-field.
+
+All chains advance together, as the leading dimension of one state.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,54 +19,48 @@ from pyrobic.inference import cavi
 from pyrobic.inference.alignment import matching
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.inference.search import canonical
 from pyrobic.inference.state import Members, State, facing, make_side, stack_sides
 from pyrobic.randomness import seeded
 
 KEPT_LABELS = 25_000_000
-"""Every draw's labels and margins are kept if there are at most this many labels in all."""
+"""Every draw of a mode's labels and margins is kept if that makes at most this many labels."""
 
 MIXED = 1.05
 """The chains have converged if no split R-hat exceeds this."""
 
+LABEL_SITES, MARGIN_SITES = ("z1", "z2"), ("row_margin", "col_margin")
+
 
 def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outcome:
     """One chain from each start. Each draw's classes are renumbered to match the first start's."""
-    rows, cols = (stack_sides(problem, members) for members in zip(*(s.members for s in starts), strict=True))
-    chains, reference = torch.arange(len(starts))[:, None], [side.phi for side in starts[0].sides]
-    kept: dict[str, list[Tensor]] = defaultdict(list)
-    keep_lines = len(starts) * recipe.draws * sum(problem.data.shape) <= KEPT_LABELS
-    sums: list[list[Tensor | float]] = [[0.0, 0.0], [0.0, 0.0]]
+    tally = _Tally(problem, len(starts) * recipe.draws)
     with seeded(recipe.seed):
-        state = draw_globals(problem, cavi.start_sides(problem, (rows, cols)))
-        for index in range(-(recipe.draws // 2), recipe.draws):
+        state, reference = warm_up(problem, starts, recipe.draws // 2)
+        for _ in range(recipe.draws):
             state, conditionals = step(problem, state)
-            orders = [matching(phi, members.phi) for phi, members in zip(reference, conditionals, strict=True)]
-            if index < 0:  # warm-up, which also sharpens the reference if the start was vague
-                reference = [
-                    (phi + m.phi[0, order[0]]) / 2
-                    for phi, m, order in zip(reference, conditionals, orders, strict=True)
-                ]
-                continue
-            kept["theta"].append(state.params[chains[..., None], orders[ROWS][..., None], orders[COLS][:, None]])
-            for mode, (side, (phi, q), order) in enumerate(zip(state.sides, conditionals, orders, strict=True)):
-                kept[f"pi{mode + 1}"].append(side.pi[chains, order])
-                sums[mode][0] += phi[chains, order].sum(0)
-                if q is not None:
-                    sums[mode][1] += (q * phi[:, None] + 1e-100 * q).movedim(1, 2)[chains, order].sum(0)
-                if keep_lines:
-                    kept[f"z{mode + 1}"].append(side.phi[chains, order].max(-2).indices.short())
-                    if isinstance(lines := problem.modes[mode], ModeWithFittedMargin):
-                        level = lines.margin.moments(side.members.q)[0]  # type: ignore[arg-type]
-                        kept[("row_margin", "col_margin")[mode]].append((level * side.phi).sum(-2).float())
-    draws = {name: torch.stack(values, 1).cpu().numpy() for name, values in kept.items()}
-    average = cavi.start(problem, *(_average(phi, q, len(starts) * recipe.draws) for phi, q in sums))
-    converged = all(split_r_hat(draws[name]) <= MIXED for name in ("theta", "pi1", "pi2"))
-    return Outcome(average, [float(elbo(problem, average))], converged, draws=draws)
+            tally.add(state, conditionals, class_orders(problem, reference, conditionals))
+    draws = {name: torch.stack(values, 1).cpu().numpy() for name, values in tally.kept.items()}
+    average = cavi.start(problem, tally.average(ROWS), tally.average(COLS))
+    if recipe.start == "search":  # sampling may have changed the order of the classes' sizes
+        average, draws = _by_size(problem, average, draws)
+    return Outcome(average, [float(elbo(problem, average))], largest_r_hat(draws) <= MIXED, draws=draws)
 
 
-def _average(phi: Tensor | float, q: Tensor | float, n: int) -> Members:
-    assert isinstance(phi, Tensor)
-    return Members(phi / n, q.movedim(0, 1) / (phi + 1e-100 * n) if isinstance(q, Tensor) else None)
+def begin(problem: Problem, starts: Sequence[State]) -> State:
+    rows, cols = (stack_sides(problem, members) for members in zip(*(s.members for s in starts), strict=True))
+    return draw_globals(problem, cavi.start_sides(problem, (rows, cols)))
+
+
+def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[State, list[Tensor]]:
+    """The chains' state, and memberships to align draws with: the first start's, averaged with every sweep's since."""
+    state, reference = begin(problem, starts), [side.phi for side in starts[0].sides]
+    for done in range(sweeps):
+        state, conditionals = step(problem, state)
+        orders = class_orders(problem, reference, conditionals)
+        for mode, (members, order) in enumerate(zip(conditionals, orders, strict=True)):
+            reference[mode] = reference[mode].lerp(reordered(members.phi, order).mean(0), 1 / (done + 2))
+    return state, reference
 
 
 def step(problem: Problem, state: State) -> tuple[State, list[Members]]:
@@ -74,8 +71,7 @@ def step(problem: Problem, state: State) -> tuple[State, list[Members]]:
         scores, q = lines.scores(facing(mode, state.eta), reduced)  # with the margin integrated out
         phi = cavi.memberships(lines.pin(scores + state.sides[mode].pi.log()[..., None]))
         conditionals.append(Members(phi, q))
-        below = phi.cumsum(-2)[:, :-1] <= torch.rand_like(phi[:, :1])
-        z = torch.zeros_like(phi).scatter_(-2, below.sum(-2, keepdim=True), 1.0)
+        z = torch.zeros_like(phi).scatter_(-2, draw_labels(phi)[:, None], 1.0)
         if isinstance(lines, ModeWithFittedMargin):
             assert q is not None
             q = lines.margin.certain(lines.margin.posterior(*lines.margin.moments(q)).sample() / lines.margin.unit)
@@ -89,6 +85,12 @@ def step(problem: Problem, state: State) -> tuple[State, list[Members]]:
     return state, conditionals
 
 
+def draw_labels(phi: Tensor) -> Tensor:
+    """Labels (n, lines) from memberships (n, J, lines)."""
+    uniform = torch.rand(len(phi), 1, phi.shape[-1], dtype=phi.dtype, device=phi.device)
+    return (phi.cumsum(1)[:, :-1] <= uniform).sum(1)
+
+
 def draw_globals(problem: Problem, state: State) -> State:
     family = problem.family
     theta = family.posterior(family.update(state.stats)).sample()
@@ -97,13 +99,83 @@ def draw_globals(problem: Problem, state: State) -> State:
     return State((rows, cols), theta, family.natural(theta), state.stats)
 
 
+def class_orders(problem: Problem, reference: Sequence[Tensor], conditionals: Sequence[Members]) -> list[Tensor]:
+    """For each mode, the order (chains, J) of each chain's classes that matches ``reference``."""
+    orders = []
+    for lines, phi, members in zip(problem.modes, reference, conditionals, strict=True):
+        if lines.known is not None:  # one known line outweighs all others, so that its class keeps its number
+            phi = torch.where(lines.known < 0, phi, phi * lines.size)
+        orders.append(matching(phi, members.phi))
+    return orders
+
+
+def reordered(by_class: Tensor, order: Tensor) -> Tensor:
+    """(chains, J, ...) with each chain's classes in its ``order``."""
+    return by_class[torch.arange(len(order), device=order.device)[:, None], order]
+
+
+def reordered_blocks(blocks: Tensor, orders: Sequence[Tensor]) -> Tensor:
+    return reordered(reordered(blocks, orders[ROWS]).transpose(1, 2), orders[COLS]).transpose(1, 2)
+
+
+class _Tally:
+    """The draws that are kept, and sums of the lines' conditionals, whose mean is less noisy than that of labels."""
+
+    FLOOR = 1e-100
+    """A weight on every class, so that a line has a margin even in one that it is never in."""
+
+    def __init__(self, problem: Problem, n_draws: int) -> None:
+        self.modes, self.n_draws = problem.modes, n_draws
+        self.kept: dict[str, list[Tensor]] = defaultdict(list)
+        self.phi: dict[int, Tensor] = {}
+        self.q: dict[int, Tensor] = {}
+
+    def add(self, state: State, conditionals: Sequence[Members], orders: Sequence[Tensor]) -> None:
+        self.kept["theta"].append(reordered_blocks(state.params, orders))
+        for mode, (side, (phi, q), order) in enumerate(zip(state.sides, conditionals, orders, strict=True)):
+            self.kept[f"pi{mode + 1}"].append(reordered(side.pi, order))
+            self.phi[mode] = reordered(phi, order).sum(0) + self.phi.get(mode, 0.0)
+            if q is not None:
+                weighted = (q * (phi[:, None] + self.FLOOR)).movedim(1, 2)
+                self.q[mode] = reordered(weighted, order).sum(0).movedim(0, 1) + self.q.get(mode, 0.0)
+            if self.n_draws * self.modes[mode].size <= KEPT_LABELS:
+                self._keep_lines(mode, side.members, order)
+
+    def _keep_lines(self, mode: int, members: Members, order: Tensor) -> None:
+        self.kept[LABEL_SITES[mode]].append(reordered(members.phi, order).max(-2).indices.short())
+        if isinstance(lines := self.modes[mode], ModeWithFittedMargin):
+            assert members.q is not None
+            self.kept[MARGIN_SITES[mode]].append((lines.margin.moments(members.q)[0] * members.phi).sum(-2).float())
+
+    def average(self, mode: int) -> Members:
+        phi, q = self.phi[mode], self.q.get(mode)
+        return Members(phi / self.n_draws, None if q is None else q / (phi + self.FLOOR * self.n_draws))
+
+
+def _by_size(problem: Problem, state: State, draws: dict[str, np.ndarray]) -> tuple[State, dict[str, np.ndarray]]:
+    pairs = zip(canonical(problem, state).sides, state.sides, strict=True)
+    orders, draws = [matching(wanted.phi, side.phi) for wanted, side in pairs], dict(draws)
+    for mode, order in enumerate(order.cpu().numpy() for order in orders):
+        draws["theta"] = draws["theta"].take(order, 2 + mode)
+        draws[f"pi{mode + 1}"] = draws[f"pi{mode + 1}"].take(order, 2)
+        if (site := LABEL_SITES[mode]) in draws:
+            draws[site] = order.argsort().astype(np.int16)[draws[site]]
+    return state.select(*orders), draws
+
+
+def largest_r_hat(draws: Mapping[str, np.ndarray]) -> float:
+    return max(split_r_hat(draws[name]) for name in ("theta", "pi1", "pi2"))
+
+
 def split_r_hat(draws: np.ndarray) -> float:
     """The largest split R-hat of draws (chain, draw, ...), computed on ranks so that heavy tails do not matter."""
     half = draws.shape[1] // 2
     if half < 2:
         return np.inf
     halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * len(draws) * half, -1)
-    halves = halves[:, np.ptp(halves, axis=0) > 0]
-    ranks = halves.argsort(0).argsort(0).reshape(2 * len(draws), half, -1)
+    # Ties, as in the proportion of a single class, are broken at random: their order would read as a trend.
+    shuffle = np.random.default_rng(0).permutation(len(halves))
+    ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, -1)
+    ranks = ranks[..., np.ptp(halves, axis=0) > 0]
     within = ranks.var(1, ddof=1).mean(0)
     return float(np.sqrt((half - 1) / half + ranks.mean(1).var(0, ddof=1) / within).max(initial=1.0))

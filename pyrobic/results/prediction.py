@@ -120,7 +120,7 @@ class Predictor(Estimates):
             ):
                 raise ValueError(f"exposure is needed for the new {LINES[mode]}s, because the fit had one")
             data = as_data(data, np.expand_dims(np.moveaxis(known.array, mode, 0)[0, shared], mode))
-        family, params = self._predictive_family
+        family, params = self.predictive_family
         state = self.state._replace(params=params)
         if not family.bayesian:
             state = state.with_side(mode, state.sides[mode]._replace(pi=torch.tensor(self.pi2 if mode else self.pi1)))
@@ -139,9 +139,15 @@ class Predictor(Estimates):
         return shared
 
     @cached_property
-    def _predictive_family(self) -> tuple[Any, Tensor]:
-        """Where draws describe theta, predictions use their mean."""
-        return (self.family.as_point(), torch.tensor(self.theta)) if self.draws else (self.family, self.state.params)
+    def predictive_family(self) -> tuple[Any, Tensor]:
+        """The family and ``params`` that predictions use. Where draws describe theta, that is their mean.
+
+        Under Gibbs, theta's draws rise as the margins' fall, so the product of their means would be too large. There
+        the posterior of theta given the mean margins stands in.
+        """
+        if not self.draws or (self.method == "gibbs" and self.margins):
+            return self.family, self.state.params
+        return self.family.as_point(), torch.tensor(self.theta)
 
     def _cells(self, rows: Any, cols: Any, exposure: Any, shape: tuple[int, ...] = ()) -> tuple[Any, ...]:
         """The broadcast shape, then flat positions and exposures."""
@@ -202,7 +208,7 @@ class Predictor(Estimates):
 
     def _predictives(self) -> Iterator[Callable[..., Any]]:
         if "cell_likelihood" not in self.record.outcome.overrides:
-            family, params = self._predictive_family
+            family, params = self.predictive_family
             yield lambda lines, exposure, levels: family.predictive(params, exposure, levels)
             return
         model, _ = self.to_pyro()

@@ -1,0 +1,1 @@
+"""Whether to trust a fit: the checks behind ``diagnose``, and the export to ArviZ."""

@@ -1,0 +1,62 @@
+"""Bounded samples of a fit's cells. A cell without exposure tells nothing, and is in no sample."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrobic.data.data import Cells, Data
+from pyrobic.data.storage import COLS, ROWS
+
+MOST_READ = 4_000_000
+"""The most positions that are read in search of observed cells."""
+
+
+class Sample(NamedTuple):
+    lines: tuple[np.ndarray, np.ndarray]  # the rows and the columns that it draws on
+    at: tuple[np.ndarray, np.ndarray]  # each cell's place among those
+    y: np.ndarray
+    exposure: Tensor | None
+
+    def positions(self, mode: int) -> np.ndarray:
+        """Each cell's row or column in the data."""
+        return self.lines[mode][self.at[mode]]
+
+
+def scattered(data: Data, size: int, every_line: bool = False) -> tuple[Sample, bool]:
+    """Up to ``size`` cells, which depend on the data alone, and whether they are all that there are."""
+    read = size
+    while len((cells := exposed(data, data.sample(read))).y) < size and read < min(data.n_observed, MOST_READ):
+        read = min(8 * read, MOST_READ)
+    complete = read >= data.n_observed and len(cells.y) <= size
+    kept = np.sort(np.random.default_rng(0).permutation(len(cells.y))[:size])
+    return _gathered(data, Cells(*(part[kept] for part in cells)), every_line), complete
+
+
+def submatrix(data: Data, size: int, rng: np.random.Generator) -> Sample:
+    """About ``size`` cells at most: all that some random rows share with some random columns."""
+    area = min(MOST_READ, size * data.cells.size // data.n_observed)
+    n_rows = min(data.shape[ROWS], max(math.isqrt(area), area // data.shape[COLS]))
+    counts = n_rows, min(data.shape[COLS], area // n_rows)
+    rows, cols = (np.sort(rng.choice(n, count, replace=False)) for n, count in zip(data.shape, counts, strict=True))
+    y = data.cells.take(rows, cols).at(np.arange(len(rows))[:, None], np.arange(len(cols))[None, :])
+    i, j = np.nonzero(~np.isnan(y))
+    return _gathered(data, exposed(data, Cells(rows[i], cols[j], y[i, j])), False)
+
+
+def exposed(data: Data, cells: Cells) -> Cells:
+    exposure = data.exposure_at(cells.rows, cells.cols)
+    return cells if exposure is None else Cells(*(part[exposure > 0] for part in cells))
+
+
+def _gathered(data: Data, cells: Cells, every_line: bool) -> Sample:
+    (rows, i), (cols, j) = (
+        (np.arange(size), positions) if every_line else np.unique(positions, return_inverse=True)
+        for size, positions in zip(data.shape, cells[:2], strict=True)
+    )
+    exposure = data.exposure_at(cells.rows, cells.cols)
+    return Sample((rows, cols), (i, j), cells.y, None if exposure is None else torch.tensor(exposure))

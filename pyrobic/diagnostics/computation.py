@@ -1,0 +1,122 @@
+"""Checks of the computation: whether it finished, whether it repeats, and whether mean-field is too sure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.diagnostics.check import Check, judged
+from pyrobic.diagnostics.runs import rerun, sweep_work
+from pyrobic.families.problem import Problem
+from pyrobic.inference import cavi, gibbs
+from pyrobic.inference.alignment import adjusted_rand_index
+from pyrobic.results.estimates import Estimates
+
+SMALL = 3e6
+"""Up to this much work in a sweep, a check affords a search or several chains."""
+
+BUDGET = 6e8
+"""The work that the sweeps of one check may take together: about two seconds."""
+
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 150
+"""Bounds on the sweeps of one check, whatever its budget allows."""
+
+NUMERICAL_SWEEPS = 24
+"""The most Gibbs sweeps where each solves for theta numerically."""
+
+RUNS, EFFORT, TOL = 2, 0.1, 1e-5
+"""The independent runs on small data. They need only find the optimum's classes, so they stop early."""
+
+SAME_CLASSES = 0.9
+"""Two runs agree if the adjusted Rand index of each side is at least this."""
+
+RIVAL = 3.0
+"""A run that falls short of the fit's ELBO by more nats than this is simply worse, and its classes do not count."""
+
+CHAINS, DRAWS_PER_SWEEP = 4, 16
+"""Of the short Gibbs run. Drawing theta is cheap once the labels are drawn."""
+
+MASS, LEAST_MASS = 0.9, 0.8
+"""Mean-field's intervals of the first mass must hold the second under the exact posterior."""
+
+CERTAIN = 1e-3
+"""With a smaller share of wrong labels, the guide is as good as the exact posterior, and no Gibbs run is needed."""
+
+
+def check_convergence(fit: Estimates) -> Check:
+    if fit.method == "gibbs":
+        r_hat = gibbs.largest_r_hat(fit.draws)
+        finding = f"The chains {'agree' if fit.converged else 'disagree'}: the largest split R-hat is {r_hat:.3f}."
+        return judged("convergence", fit.converged, r_hat, finding, "Raise draws, or fit fewer classes.")
+    trace = fit.elbo_trace
+    gain = trace[-1] - trace[-2] if len(trace) > 1 else np.nan
+    last = f"the ELBO last changed by {gain:.2g} nats" if len(trace) > 1 else "it took no step"
+    finding = f"The fit {'converged' if fit.converged else 'has not converged'}: {last}."
+    advice = f"Raise max_iter, which was {fit.record.recipe.max_iter}, and keep tol above 0."
+    return judged("convergence", fit.converged, gain, finding, advice)
+
+
+def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
+    small = sweep_work(fit) <= SMALL
+    settings = {"method": "cavi", "init": "search" if small else "spectral", "effort": EFFORT, "tol": TOL}
+    runs = [
+        rerun(fit, problem, seed * RUNS + number + 1, max_iter=_sweeps(fit), **settings)
+        for number in range(RUNS if small else 1)
+    ]
+    rivals = [(_agreement(fit, run), run.elbo - fit.elbo) for run in runs if run.elbo > fit.elbo - RIVAL]
+    if not rivals:
+        best = max(runs, key=lambda run: run.elbo)
+        finding = f"No independent run did as well: the best fell {fit.elbo - best.elbo:,.1f} nats short."
+        return judged("agreement", True, _agreement(fit, best), finding, "")
+    index, gain = min(rivals)
+    finding = f"Independent runs find the same classes: the adjusted Rand index is {index:.2f}."
+    advice = "The data support several groupings: report none as the only one, or fit fewer classes."
+    if index < SAME_CLASSES:
+        finding = f"An independent run found other classes (adjusted Rand index {index:.2f}, ELBO {gain:+,.1f} nats)."
+    if gain > RIVAL:
+        advice = "The fit is at a local optimum: refit with init='search' and a higher effort."
+    return judged("agreement", index >= SAME_CLASSES, index, finding, advice)
+
+
+def _agreement(fit: Estimates, run: Estimates) -> float:
+    return min(adjusted_rand_index(fit.labels(mode), run.labels(mode)) for mode in (ROWS, COLS))
+
+
+def check_mean_field(fit: Estimates, problem: Problem, wrong: list[float]) -> Check:
+    if max(wrong) < CERTAIN:
+        finding = f"The labels are all but certain, so mean-field's {MASS:.0%} intervals for theta can be trusted."
+        return judged("mean_field", True, MASS, finding, "")
+    family, state = fit.family, fit.state
+    # Where the statistics are only bins, both sides of the comparison must come from the bins.
+    low, high = family.interval(state.params if family.exact else family.update(state.stats), MASS)
+    params = family.update(torch.cat(list(_drawn_statistics(fit, problem))))
+    theta = family.posterior(params).sample((DRAWS_PER_SWEEP,)).numpy()
+    occupied = np.ix_(*(fit.class_sizes(mode) > 0 for mode in (ROWS, COLS)))
+    mass = ((low <= theta) & (theta <= high)).mean((0, 1))[occupied].mean()
+    finding = f"The {MASS:.0%} intervals for theta hold {mass:.0%} of the draws of a short Gibbs run."
+    remedy = "take them from method='gibbs'" if family.conjugate_prior else "widen them, or fit fewer classes"
+    return judged("mean_field", mass >= LEAST_MASS, mass, finding, f"The intervals are too narrow: {remedy}.")
+
+
+def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[Tensor]:
+    """The blocks' statistics (chains, J1, J2, S) under the labels of each Gibbs sweep, in the fit's class order."""
+    sweeps = _sweeps(fit) if fit.family.conjugate_prior else min(_sweeps(fit), NUMERICAL_SWEEPS)
+    state = gibbs.begin(problem, [fit.state] * (CHAINS if sweep_work(fit) <= SMALL / CHAINS else 1))
+    for index in range(sweeps):
+        state, conditionals = gibbs.step(problem, state)
+        if index < sweeps // 4:
+            continue
+        orders = gibbs.class_orders(problem, [side.phi for side in fit.state.sides], conditionals)
+        stats = state.stats
+        if problem.margins and fit.family.conjugate_prior:
+            # Only the priors say how a class's level divides between theta and its margins, so it is held as in CAVI.
+            stats = cavi.recentre(problem, cavi.update_blocks(problem, state.sides, stats)).stats
+        yield gibbs.reordered_blocks(stats, orders)
+
+
+def _sweeps(fit: Estimates) -> int:
+    return int(np.clip(BUDGET / sweep_work(fit), FEWEST_SWEEPS, MOST_SWEEPS))
