@@ -3,6 +3,12 @@
 MAX_LINES = 100_000_000
 """Rows, and likewise columns. The memberships of that many lines already take gigabytes."""
 
+MAX_STORED = 2_000_000_000
+"""Values that a file may hold: all cells of a dense matrix, or the entries of a sparse one. They take 16 GB."""
+
+MAX_LINE_LENGTH = 100_000_000
+"""Characters on one line of a text file, which is room for millions of columns."""
+
 MAX_LEVELS = 1_000
 """Levels of categorical data. More than this nearly always means measurements or identifiers."""
 
@@ -21,3 +27,9 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"data is empty: its shape is {tuple(shape)}")
     if max(shape) > MAX_LINES:
         raise ValueError(f"data has shape {shape[0]:,} x {shape[1]:,}, past the limit of {MAX_LINES:,} rows or columns")
+
+
+def check_stored(count: int) -> None:
+    """Raise if a file holds, or claims to hold, more values than the limit."""
+    if count > MAX_STORED:
+        raise ValueError(f"data holds {count:,} values or more, past the limit of {MAX_STORED:,}")

@@ -1,0 +1,67 @@
+"""Opening files, and the optional libraries that parse them."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TextIO
+
+SHOWN = 8
+"""Names listed in a message."""
+
+
+class MissingFileError(FileNotFoundError, ValueError):
+    """Both what ``open`` raises and what other bad input raises."""
+
+
+def _open_zip(path: Path, mode: str) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(members) != 1:
+            raise ValueError(f"the archive holds {len(members)} files, not one: unpack it first")
+        return archive.open(members[0])
+
+
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
+
+
+def open_bytes(path: Path) -> Any:
+    return COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb")
+
+
+def open_text(path: Path, encoding: str | None) -> TextIO:
+    return io.TextIOWrapper(open_bytes(path), encoding or "utf-8-sig")
+
+
+def extension(path: Path) -> str:
+    """The suffix that tells the format, under any that tells the compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def optional(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f"reading this file needs the {extra} extra: pip install 'pyrobic[{extra}]'") from error
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Report a library's failure as bad input: on a damaged file, each one raises errors of its own kinds."""
+    try:
+        yield
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(f"it cannot be read as {kind}: {error}") from error
+
+
+def listing(names: Sequence[Any]) -> str:
+    return ", ".join(map(repr, names[:SHOWN])) + (f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else "")

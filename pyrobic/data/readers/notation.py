@@ -1,0 +1,77 @@
+"""How a file spells numbers and missing cells."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pyrobic.data.readers.options import Options
+
+MISSING = ("", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "#NA", "<NA>", "n.a.", "N.A.")
+
+MISSING_AMONG_NUMBERS = frozenset({"none", "missing", "?", ".", *map(str.lower, MISSING)})
+"""In any letter case. Among other text these are levels, as in None, Mild, Severe."""
+
+_MARKED = re.compile(r"[-+]?[\d ]*[.,][\d.,]*\d([eE][-+]?\d+)?")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: str = "."
+    grouped: bool = False  # whether the decimal mark is certain, so that the other one can only group thousands
+    own_missing: Sequence[str] = ()
+
+    @cached_property
+    def missing(self) -> frozenset[str]:
+        return frozenset([*MISSING, *self.own_missing])
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        mark, groups = re.escape(self.decimal), " '" + _OTHER_MARK[self.decimal] * self.grouped
+        whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)"
+        return re.compile(rf"[-+]?(({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+
+    def meaning(self, cell: str) -> float | str:
+        """A number, NaN for a missing cell, or else the tidied text."""
+        cell = tidy(cell)
+        if cell in self.missing:
+            return math.nan
+        digits = _plain(cell)
+        if not self._pattern.fullmatch(digits):
+            return cell
+        return float(re.sub(f"[ '{_OTHER_MARK[self.decimal]}]", "", digits).replace(",", "."))
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody can see: outer spaces, no-break spaces, and how accents are stored."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def find_notation(cells: Iterable[str], separator: str, options: Options) -> Notation:
+    """The notation that a sample of cells shows. Raises if 1,234 could be either of two numbers."""
+    if options.decimal is not None:
+        return Notation(options.decimal, True, options.missing)
+    doubtful = None
+    for cell in filter(_MARKED.fullmatch, map(_plain, cells)):
+        last = max(".,", key=cell.rfind)
+        if not _THOUSANDS_OR_DECIMAL.fullmatch(cell):
+            if cell.count(last) == 1:
+                return Notation(last, True, options.missing)
+        elif last == "," or separator == ";":
+            doubtful = doubtful or cell
+    if doubtful:
+        raise ValueError(
+            f"{doubtful!r} may have a decimal mark or a thousands mark: "
+            "say which mark is the decimal one with decimal='.' or decimal=','"
+        )
+    return Notation("," if separator == ";" else ".", False, options.missing)
+
+
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
