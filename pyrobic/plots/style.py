@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+
+from pyrobic.plots.pages import name_text
 
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255")
 """Okabe and Ito's colours and two of Paul Tol's, which stay apart under the common kinds of colour blindness."""
@@ -25,6 +28,9 @@ SMALL = 8.5
 
 LONGEST_NAME = 28
 """Characters of a name that are shown. Longer names would squeeze the picture."""
+
+Canvas = Callable[[float, float], Figure]
+"""What makes a figure of some width and height. In place of axes, it says where a new figure comes from."""
 
 
 class Picture(Figure):
@@ -50,18 +56,24 @@ def new_figure(width: float, height: float) -> Figure:
     return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=Picture)
 
 
-def offscreen_axes(width: float, height: float) -> Axes:
-    """Axes for a picture that goes to a file. Pyplot does not know them, so they need no display and no closing."""
-    return Figure(figsize=(width, height), layout="constrained").add_subplot()
+def offscreen_figure(width: float, height: float) -> Figure:
+    """A figure that goes to a file. Pyplot does not know it, so it needs no display and no closing."""
+    return Figure(figsize=(width, height), layout="constrained")
 
 
-def axes_for(ax: Axes | None, width: float, height: float) -> Axes:
-    """The caller's axes, or those of a new figure."""
-    if ax is None:
-        return new_figure(width, height).add_subplot()
-    if not isinstance(ax, Axes):
+def panels(ax: Axes | Canvas | None, n: int, n_across: int, width: float, height: float) -> list[Axes]:
+    """The caller's axes, or ``n`` axes in a new figure of this size."""
+    if isinstance(ax, Axes):
+        return [ax]
+    if ax is not None and not callable(ax):
         raise ValueError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}")
-    return ax
+    figure = (ax or new_figure)(width, height)
+    return [figure.add_subplot(-(-n // n_across), n_across, number + 1) for number in range(n)]
+
+
+def axes_for(ax: Axes | Canvas | None, width: float, height: float) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    return panels(ax, 1, 1, width, height)[0]
 
 
 def figure_of(ax: Axes) -> Figure:
@@ -87,8 +99,7 @@ def tidy(ax: Axes) -> None:
 
 def plain(name: Any) -> str:
     """A user's name as one short line that Matplotlib will not read as mathematics."""
-    text = " ".join((", ".join(map(str, name)) if isinstance(name, tuple) else str(name)).split())
-    text = text.removesuffix(" 00:00:00")
+    text = " ".join(name_text(name).split())
     if len(text) > LONGEST_NAME:
         text = text[: LONGEST_NAME - 1] + "…"
     return text.replace("$", r"\$")

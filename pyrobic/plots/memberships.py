@@ -1,0 +1,50 @@
+"""How sure the fit is of each line's class."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.plots.pixels import make_bands
+from pyrobic.plots.style import PALETTE, Canvas, figure_of, panels, tidy
+from pyrobic.plots.ticks import show_classes, show_names
+from pyrobic.results.estimates import Estimates
+from pyrobic.results.summary import LINES
+
+BARS = 600
+"""The most bars, each about as wide as a pixel on a screen."""
+
+SIDES = {"rows": [ROWS], "cols": [COLS], None: [ROWS, COLS]}
+
+
+def plot_memberships(
+    fit: Estimates, ax: Axes | Canvas | None = None, *, side: str | None = None, names: bool | None = None
+) -> Figure:
+    """See ``Fit.plot_memberships``."""
+    if not isinstance(side, str | None) or side not in SIDES:
+        raise ValueError(f"side must be 'rows', 'cols' or None, not {side!r}")
+    modes = SIDES[side][: 1 if isinstance(ax, Axes) else None]
+    axes = panels(ax, len(modes), 1, 7.5, 2.5 * len(modes) + 0.5)
+    for mode, panel in zip(modes, axes, strict=True):
+        _bars(panel, fit, mode, names)
+    return figure_of(axes[0])
+
+
+def _bars(ax: Axes, fit: Estimates, mode: int, names: bool | None) -> None:
+    phi, line, sizes = (fit.phi2 if mode else fit.phi1), LINES[mode], fit.class_sizes(mode)
+    bands = make_bands(fit.labels(mode), BARS, within=-phi.max(1))
+    shares = np.column_stack([np.bincount(bands.of_line, column) for column in phi.T]) / np.diff(bands.edges)[:, None]
+    # Each bar's own class is at the bottom, so that its height reads as the certainty.
+    own = fit.labels(mode)[bands.order[bands.edges[:-1]]][:, None] == np.arange(phi.shape[1])
+    tops = (shares * own).sum(1, keepdims=True) + np.where(own, 0.0, np.cumsum(shares * ~own, 1))
+    for number, (top, share) in enumerate(zip(tops.T, shares.T, strict=True)):
+        colour = PALETTE[number % len(PALETTE)]
+        ax.stairs(top, bands.edges, baseline=top - share, fill=True, color=colour, linewidth=0)
+    ax.vlines(np.cumsum(sizes)[:-1], 0, 1, "white", linewidth=1.0)
+    ax.set(xlim=(0, len(phi)), ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="probability")
+    tidy(ax)
+    if not show_names(ax.xaxis, fit, mode, bands.order, names):
+        ax.set_xlabel(f"{len(phi):,} {line}s, by class and then by certainty")
+    show_classes(ax, "x", sizes, f"{line} class", opposite=True)

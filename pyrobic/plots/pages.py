@@ -1,0 +1,57 @@
+"""HTML from templates, in which all text is escaped, and a fit's display in a notebook. It needs no Matplotlib."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.results.estimates import Estimates
+from pyrobic.results.summary import SHOWN, facts, headline, notes, theta_tables
+
+COMPONENTS = 3
+"""The components of theta that a notebook shows."""
+
+
+def render(template: str, fit: Estimates, **values: Any) -> str:
+    words = headline(fit).replace(" x ", " \N{MULTIPLICATION SIGN} ")
+    common = {"fit": fit, "headline": words[0].upper() + words[1:], "facts": facts(fit), "notes": notes(fit)}
+    return _environment().get_template(template).render(common | values)
+
+
+def notebook_html(fit: Estimates) -> str:
+    tables = [(name, table.to_numpy()[:SHOWN, :SHOWN]) for name, table in theta_tables(fit).items()]
+    sizes = [fit.class_sizes(mode)[:SHOWN] for mode in (ROWS, COLS)]
+    blocks = [(name, values, _shades(values)) for name, values in tables[:COMPONENTS]]
+    cut = max(fit.n_classes) > SHOWN or len(tables) > COMPONENTS
+    return render("notebook.html", fit, blocks=blocks, sizes=sizes, cut=cut)
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def name_text(name: Any) -> str:
+    """A line's name as people write it: a tuple without its brackets, and a day without its midnight."""
+    return ", ".join(map(name_text, name)) if isinstance(name, tuple) else str(name).removesuffix(" 00:00:00")
+
+
+def _shades(values: np.ndarray) -> np.ndarray:
+    return (values - values.min()) / (np.ptp(values) or 1.0)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("pyrobic.plots"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "count": "{:,}".format, "percent": "{:.0%}".format}
+    return environment

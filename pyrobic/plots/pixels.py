@@ -1,0 +1,135 @@
+"""The reordered matrix at the resolution of a picture, from passes over the stored cells alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from pyrobic.data.data import Data
+from pyrobic.data.storage import COLS, ROWS, Backend, Piece
+from pyrobic.families.margins import Factors
+from pyrobic.families.modes import margins_of
+from pyrobic.results.estimates import Estimates
+
+MOST_COUNTERS = 1 << 22
+"""The most pairs of a pixel and a level that are counted, and of a band and a line that are summed at once."""
+
+CANCELLED = 1e-9
+"""A pixel is empty if its missing cells take away all but this share of its weight: the rest is rounding."""
+
+Terms = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From cells, their rows and their columns, to a number for each cell."""
+
+
+class Bands(NamedTuple):
+    """One mode's lines, sorted by class and cut into bands, each within one class."""
+
+    order: np.ndarray  # the line at each position
+    edges: np.ndarray  # the positions at which bands start, and the end
+    of_line: np.ndarray  # each line's band
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def merged(self) -> bool:
+        return self.size < len(self.order)
+
+
+def make_bands(labels: np.ndarray, most: int, within: np.ndarray | None = None) -> Bands:
+    """About ``most`` bands, and at least one for each class. A class keeps its order, or is sorted by ``within``."""
+    order = np.argsort(labels, kind="stable") if within is None else np.lexsort((within, labels))
+    step, ends = math.ceil(len(labels) / most), np.cumsum(np.bincount(labels))
+    cuts = [np.linspace(a, b, math.ceil((b - a) / step) + 1) for a, b in zip([0, *ends], ends, strict=False)]
+    edges = np.unique(np.concatenate(cuts).round().astype(np.int64))
+    of_line = np.empty(len(labels), np.int64)
+    of_line[order] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    return Bands(order, edges, of_line)
+
+
+class Pixels:
+    """A grid over a fit's reordered data. A pixel without an observed cell is NaN."""
+
+    def __init__(self, fit: Estimates, resolution: int) -> None:
+        most = min(resolution, math.isqrt(MOST_COUNTERS // len(fit.levels or [0])))
+        self.fit, self.data = fit, fit.data
+        self.bands = (make_bands(fit.row_labels, most), make_bands(fit.col_labels, most))
+        self.shape = (self.bands[ROWS].size, self.bands[COLS].size)
+        self.merged = self.bands[ROWS].merged or self.bands[COLS].merged
+
+    def means(self, without_margins: bool) -> np.ndarray:
+        """Each pixel's sum over its exposure, or over its number of observed cells."""
+        ones = [np.ones(size) for size in self.data.shape]
+        totals, factors = self._sums(lambda y, rows, cols: np.where(y == y, y, 0)), list(ones)
+        for mode, (margin, _) in margins_of(self.fit.record.modes).items() if without_margins else ():
+            levels = np.asarray(self.fit.col_margins if mode else self.fit.row_margins)
+            if isinstance(margin, Factors):
+                factors[mode] = levels
+            else:
+                totals -= self._weights([ones[ROWS], levels] if mode else [levels, ones[COLS]])
+        weights = self._weights(factors)
+        return totals / np.where(weights > 0, weights, np.nan)
+
+    def commonest(self) -> np.ndarray:
+        """The number of each pixel's most common level."""
+        code, n_levels = self.fit.family.observations, len(self.fit.levels or [])
+        counts = self._sums(
+            lambda y, rows, cols: np.ones(y.shape),
+            lambda y: np.where(y == y, code(y.astype(np.float64)).numpy(), n_levels),
+            n_levels + 1,
+        ).reshape(*self.shape, -1)
+        if self.data.cells.unlisted_zeros:
+            cells = np.outer(*(np.diff(bands.edges) for bands in self.bands))
+            counts[..., int(code(np.zeros(1)))] += cells - counts.sum(-1)
+        return np.where(counts[..., :-1].any(-1), counts[..., :-1].argmax(-1), np.nan)
+
+    def _weights(self, factors: list[np.ndarray]) -> np.ndarray:
+        """Each pixel's sum, over its observed cells, of the exposure times the row's and the column's factor."""
+        exposure, by_difference = self.data.exposure, self.data.cells.unlisted_zeros > 0
+
+        def terms(y: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+            weights = (y != y if by_difference else y == y) * factors[ROWS][rows] * factors[COLS][cols]
+            return weights if exposure is None else weights * np.nan_to_num(exposure.at(rows, cols))
+
+        complete = self.data.n_observed == self.data.cells.size
+        if not (complete or by_difference):
+            return self._sums(terms)
+        whole = _all_weights(self.data, self.bands, factors)
+        weights = whole if complete else whole - self._sums(terms)
+        return np.where(abs(weights) > CANCELLED * abs(whole), weights, 0.0)
+
+    def _sums(
+        self, terms: Terms, layer: Callable[[np.ndarray], np.ndarray] | None = None, depth: int = 1
+    ) -> np.ndarray:
+        """Each pixel's sum of ``terms`` over its stored cells, kept apart by their ``layer`` if there is one."""
+        row_start, col_start = self.bands[ROWS].of_line * (self.shape[COLS] * depth), self.bands[COLS].of_line * depth
+
+        def add_up(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+            rows, cols = piece.locate()
+            slots = row_start[rows] + col_start[cols] + (0 if layer is None else layer(piece.y))
+            sums = np.bincount(slots.ravel(), terms(piece.y, rows, cols).ravel())
+            return np.flatnonzero(sums), sums[sums != 0]  # a piece touches few pixels, and there may be many pieces
+
+        total = np.zeros(math.prod(self.shape) * depth)
+        for slots, sums in self.data.cells.map(add_up):
+            total[slots] += sums
+        return total.reshape(self.shape[ROWS], -1)
+
+
+def _all_weights(data: Data, bands: tuple[Bands, Bands], factors: list[np.ndarray]) -> np.ndarray:
+    """``Pixels._weights`` as it would be if no cell were missing."""
+    rows, cols = (
+        sp.csr_array((factor, (side.of_line, np.arange(len(factor)))))
+        for side, factor in zip(bands, factors, strict=True)
+    )
+    if data.exposure is None:
+        return np.outer(rows.sum(1), cols.sum(1))
+    product, step = data.exposure.as_weight(Backend()), max(1, MOST_COUNTERS // max(data.shape))
+    parts = (torch.from_numpy(cols[start : start + step].toarray()) for start in range(0, cols.shape[0], step))
+    return np.hstack([rows @ product(ROWS, part).numpy().T for part in parts])

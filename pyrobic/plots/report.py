@@ -1,0 +1,85 @@
+"""Files for people to look at: the heatmap, and a report that is one self-contained page."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from pyrobic import __version__
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.plots.classes import describe_classes
+from pyrobic.plots.course import plot_selection, plot_trace
+from pyrobic.plots.heatmap import plot_heatmap
+from pyrobic.plots.memberships import plot_memberships
+from pyrobic.plots.pages import render
+from pyrobic.plots.style import offscreen_figure
+from pyrobic.plots.theta import plot_theta
+from pyrobic.results.estimates import Estimates
+from pyrobic.results.saving_archive import FilePath, checked_path, replacing
+
+PRINT_DPI, PAGE_DPI = 300, 192
+"""Dots per inch: what journals ask for, and twice a browser's 96 so that a dense screen stays sharp."""
+
+
+def write_heatmap(fit: Estimates, path: FilePath) -> None:
+    """Write the picture of ``Fit.plot`` to exactly ``path``, without pyplot or a display.
+
+    Parameters
+    ----------
+    fit
+        A fit that has its data.
+    path
+        The file, which appears whole or not at all. A suffix such as ``.pdf`` sets its format, which is otherwise PNG.
+    """
+    figure, suffix = plot_heatmap(fit, offscreen_figure), checked_path(path).suffix[1:].lower()
+    with replacing(path) as file:
+        figure.savefig(
+            file, format=suffix if suffix in figure.canvas.get_supported_filetypes() else "png", dpi=PRINT_DPI
+        )
+
+
+def write_report(fit: Estimates, path: FilePath, title: str = "Biclustering report", *, diagnosis: Any = None) -> None:
+    """Write one self-contained HTML page with the pictures, the classes and the diagnostics.
+
+    Parameters
+    ----------
+    fit
+        A fit that has its data.
+    path
+        The file, which appears whole or not at all.
+    title
+        The page's heading.
+    diagnosis
+        The result of ``pyrobic.diagnose(fit)``, if it is already at hand.
+    """
+    from pyrobic.diagnostics.verdict import diagnose
+
+    plots: dict[str, Callable[..., Figure]] = {
+        "heatmap": plot_heatmap,
+        "theta": plot_theta,
+        "memberships": plot_memberships,
+        "trace": plot_trace,
+    }
+    plots |= {"selection": plot_selection} if len(fit.selection) > 1 else {}
+    page = render(
+        "report.html",
+        fit,
+        title=title,
+        version=__version__,
+        pictures={name: _embedded(plot(fit, offscreen_figure)) for name, plot in plots.items()},
+        classes=[describe_classes(fit, mode) for mode in (ROWS, COLS)],
+        diagnosis=diagnose(fit) if diagnosis is None else diagnosis,
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))  # a file's name may hold bytes that are not text
+
+
+def _embedded(figure: Figure) -> dict[str, Any]:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=PAGE_DPI)
+    source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    return {"source": source, "width": round(figure.get_figwidth() * PAGE_DPI / 2)}

@@ -1,0 +1,86 @@
+"""Colour scales that suit the values they show, and their keys."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, LogNorm, Normalize, PowerNorm
+from matplotlib.ticker import MaxNLocator
+
+from pyrobic.plots.style import MISSING, MUTED, SMALL, colours, plain
+
+SEQUENTIAL = LinearSegmentedColormap.from_list("pyrobic", ["#ffffff", "#b9dcf2", "#4a9fd4", "#125ea0", "#0a2350"])
+
+CLIPPED = 0.01
+"""The share of the values at each end that may lie off the scale, so that a few outliers do not flatten the rest."""
+
+SKEWED = 6.0
+"""Values whose top is this many times their mean get a square-root scale."""
+
+DECADES = 100.0
+"""Positive values that span this ratio get a logarithmic scale."""
+
+NAMED_LEVELS = 20
+"""The most levels that a key names."""
+
+
+class Scale(NamedTuple):
+    cmap: Colormap
+    norm: Normalize
+    extend: str = "neither"
+    levels: list[str] | None = None  # the name of each step, if the scale has steps
+
+    def with_cmap(self, cmap: Any) -> Scale:
+        """The scale in a user's colours, if any, and with a colour for missing cells."""
+        chosen = self.cmap if cmap is None else colormaps.get_cmap(cmap)
+        chosen = chosen if self.levels is None else chosen.resampled(len(self.levels))
+        return self._replace(cmap=chosen.with_extremes(bad=MISSING))
+
+
+def level_scale(levels: list[Any]) -> Scale:
+    """Steps from light to dark for numbers, which have an order, and distinct hues for text."""
+    ordered = not any(isinstance(level, str) for level in levels)
+    cmap = SEQUENTIAL if ordered else ListedColormap(colours(len(levels)))
+    return Scale(cmap, Normalize(-0.5, len(levels) - 0.5), levels=[plain(level) for level in levels])
+
+
+def value_scale(values: np.ndarray, from_zero: bool, clipped: float = CLIPPED) -> Scale:
+    """Diverging if the values have both signs, and otherwise light to dark: linear, square-root or logarithmic."""
+    values = values[np.isfinite(values)]
+    if not values.any():
+        return Scale(SEQUENTIAL, Normalize(0, 1))
+    low = float(np.quantile(values, clipped))
+    high = float(np.quantile(values[values != 0], 1 - clipped))  # on sparse data, zeros would decide it
+    cmap: Colormap = SEQUENTIAL
+    if low < 0 < high:
+        reach = max(-low, high)
+        cmap, norm = colormaps["RdBu_r"], Normalize(-reach, reach)
+    elif low > 0 and from_zero and high > DECADES * low:
+        norm = LogNorm(low, high, clip=True)
+    elif from_zero and low >= 0:
+        norm = PowerNorm(0.5, 0, high) if high > SKEWED * values.mean() else Normalize(0, high)
+    else:
+        norm = Normalize(low, high) if low < high else Normalize(low - 1, low + 1)
+    below, above = values.min() < norm.vmin, values.max() > norm.vmax
+    return Scale(cmap, norm, ("neither", "min", "max", "both")[int(below) + 2 * int(above)])
+
+
+def add_key(ax: Axes | list[Axes], scale: Scale, label: str) -> Colorbar:
+    figure = np.ravel(np.array(ax))[0].figure
+    few = scale.levels is not None and len(scale.levels) <= 3
+    shape = {"shrink": 0.2, "aspect": 7} if few else {"shrink": 0.55, "aspect": 19}
+    key = figure.colorbar(ScalarMappable(scale.norm, scale.cmap), ax=ax, extend=scale.extend, pad=0.025, **shape)
+    if scale.levels is not None:
+        named = range(0, len(scale.levels), -(-len(scale.levels) // NAMED_LEVELS))
+        key.set_ticks(named, labels=[scale.levels[step] for step in named])
+    elif type(scale.norm) in (Normalize, PowerNorm):
+        key.locator = MaxNLocator(5, steps=[1, 2, 5, 10])
+    key.set_label(label, fontsize=SMALL)
+    key.ax.tick_params(labelsize=SMALL, color=MUTED)
+    key.outline.set(edgecolor=MUTED, linewidth=0.6)
+    return key

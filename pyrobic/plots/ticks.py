@@ -1,0 +1,57 @@
+"""Labels along lines that are sorted by class: the classes' numbers, and the lines' names where they fit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from pyrobic.plots.style import MUTED, SMALL, plain
+from pyrobic.results.estimates import Estimates
+
+SMALLEST = 5.0
+"""The smallest legible name, in points."""
+
+DRAWN = 0.85
+"""The share of its present length that an axis is expected to keep once the labels are laid out."""
+
+
+def length(axis: Axis) -> float:
+    """Roughly how long an axis will be, in points."""
+    ax: Any = axis.axes
+    box = ax.get_window_extent()
+    return DRAWN * 72 / ax.figure.dpi * (box.width if axis is ax.xaxis else box.height)
+
+
+def show_names(axis: Axis, fit: Estimates, mode: int, order: np.ndarray, names: bool | None) -> bool:
+    """Name each line if ``names`` is true, or if it is None and the names fit. Returns whether they are shown."""
+    size = min(SMALL, 0.95 * length(axis) / len(order))
+    if not (fit.record.names[mode] is not None and size >= SMALLEST if names is None else names):
+        axis.set_ticks([])
+        return False
+    labels = [plain(name) for name in fit.record.index(mode)[order]]
+    upright = axis is axis.axes.yaxis or max(map(len, labels)) * 0.75 * size < length(axis) / len(order)
+    axis.set_ticks(np.arange(len(order)) + 0.5, labels, fontsize=max(size, 1.0), rotation=0 if upright else 90)
+    axis.set_tick_params(length=0, pad=3)
+    return True
+
+
+def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool) -> None:
+    """Number the classes along ``"x"`` or ``"y"``, on the far side if ``opposite``. Large classes come first."""
+    host: Any = ax
+    if opposite:
+        host = ax.secondary_xaxis("top") if along == "x" else ax.secondary_yaxis("right")
+        host.spines[:].set_visible(False)
+    centres = np.cumsum(sizes) - sizes / 2
+    gap = SMALL * (0.7 * len(str(len(sizes) - 1)) + 0.3 if along == "x" else 1.1)
+    gap *= sizes.sum() / length(getattr(ax, f"{along}axis"))
+    shown: list[int] = []
+    for number in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]:
+        if (abs(centres[shown] - centres[number]) >= gap).all():
+            shown.append(int(number))
+    axis = getattr(host, f"{along}axis")
+    axis.set_ticks(centres[sorted(shown)], [str(number) for number in sorted(shown)])
+    axis.set_tick_params(labelsize=SMALL, length=2, pad=2, color=MUTED)
+    axis.set_label_text(title)
