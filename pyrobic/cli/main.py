@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
-import argparse
-from pathlib import Path
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
-import pyrobic
+from pyrobic.cli.parser import UsageError, make_parser
+from pyrobic.cli.wording import with_flags
+
+BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
 
-def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="pyrobic")
-    command = parser.add_subparsers(required=True).add_parser("fit")
-    command.add_argument("file")
-    command.add_argument("--family", required=True)
-    command.add_argument("--classes", type=lambda text: tuple(map(int, text.split("x"))))
-    command.add_argument("--out", type=Path, default=Path("pyrobic-results"))
-    args = parser.parse_args(argv)
-    fit = pyrobic.fit(pyrobic.read(args.file), args.family, args.classes)
-    args.out.mkdir(parents=True, exist_ok=True)
-    for name, table in {"rows": fit.row_table(), "cols": fit.col_table(), "blocks": fit.block_table()}.items():
-        table.to_csv(args.out / f"{name}.csv", index=False)
-    print(fit.summary())
-    return 0
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A user's mistake gets one line on standard error."""
+    try:
+        args = make_parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            # Each command is imported only now, because torch and pandas would make --help take seconds.
+            return import_module(f"pyrobic.cli.commands.{args.command}").run(args) or 0
+    except UsageError as error:
+        _say(f"error: {error}")
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        return 0
+    except OSError as error:
+        _say(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}")
+    except MemoryError as error:
+        _say(f"error: there is not enough memory. {error}")
+    except (ValueError, ImportError) as error:
+        _say(f"error: {with_flags(str(error))}")
+    return BAD_INPUT
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say(f"warning: {with_flags(str(message))}")
+
+
+def _say(text: str) -> None:
+    print("pyrobic:", *text.split(), file=sys.stderr)

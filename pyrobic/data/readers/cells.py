@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.data.convert import encode
-from pyrobic.data.readers.notation import MISSING_AMONG_NUMBERS, Notation
+from pyrobic.data.readers.notation import MISSING_AMONG_NUMBERS, Notation, has_mark
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 ANSWERS = frozenset({*TRUTHS, "yes", "no", "y", "n", "t", "f"})
@@ -23,6 +22,10 @@ Complaint = Callable[[np.ndarray, np.ndarray], str]
 
 def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | None) -> tuple[np.ndarray, Any]:
     """Numbers and None, or positions and the list of levels. With a ``complaint``, text among numbers is an error."""
+    if all(dtype.kind == "O" for dtype in body.dtypes):  # a short cut, which saves most of the time on text alone
+        codes, meanings = _meanings(body, notation)
+        if len({type(meaning) for meaning in meanings if not pd.isna(meaning)}) <= 1:
+            return _as_levels(codes, meanings)
     values, is_text, words = split_cells(body, notation)
     if not words:
         return values, None
@@ -31,10 +34,7 @@ def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | No
         answers = ANSWERS.issuperset(map(str.lower, words)) and np.isin(values[is_number], (0, 1)).all()
         if not answers:
             raise ValueError(complaint(is_text, is_number))
-    codes, meanings = _meanings(body, notation)
-    whole = [int(m) if isinstance(m, float) and m.is_integer() else m for m in meanings]
-    positions, levels = encode(np.array(whole, object))
-    return positions[codes], levels
+    return _as_levels(*_meanings(body, notation))
 
 
 def split_cells(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -54,7 +54,7 @@ def split_cells(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, np.
 def stray_text(cell: Any, where: str) -> str:
     """The error for one cell of text among numbers."""
     text = str(cell).strip()
-    if re.fullmatch(r"[-+]?[\d ]*[.,][\d.,]+", text):
+    if has_mark(text):
         return f"{where} holds {text!r}, which is not written like the other numbers: see decimal="
     return (
         f"{where} holds the text {text!r} among numbers: correct it, or mark it as missing with missing={text!r}, "
@@ -62,9 +62,25 @@ def stray_text(cell: Any, where: str) -> str:
     )
 
 
+def _as_levels(codes: np.ndarray, meanings: list[float | str]) -> tuple[np.ndarray, Any]:
+    whole = [int(m) if isinstance(m, float) and m.is_integer() else m for m in meanings]
+    positions, levels = encode(np.array(whole, object))
+    return positions[codes], levels
+
+
+def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's position among the distinct cells, or -1. Column by column, this stays in the processor's cache."""
+    codes = np.empty(body.shape, np.int32, order="F")
+    found: dict[Any, int] = {}
+    for at, (_, column) in enumerate(body.items()):
+        local, cells = pd.factorize(column.to_numpy())
+        codes[:, at] = np.array([*(found.setdefault(cell, len(found)) for cell in cells.tolist()), -1], np.int32)[local]
+    return codes, list(found)
+
+
 def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[float | str]]:
     """Each cell as a position in a list of numbers and texts, whose last entry is NaN."""
-    codes, found = pd.factorize(body.to_numpy(object).ravel("F"))
+    codes, found = _distinct(body)
     meanings = [
         float(cell) if isinstance(cell, Real) and not isinstance(cell, bool) else notation.meaning(str(cell))
         for cell in found
@@ -74,7 +90,7 @@ def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[
     words = [meaning for meaning in meanings if isinstance(meaning, str)]
     same = _synonyms(words, any(isinstance(m, float) and not math.isnan(m) for m in meanings))
     meanings = [same.get(m.lower(), m) if isinstance(m, str) else m for m in meanings]
-    return codes.reshape(body.shape, order="F"), [*meanings, math.nan]
+    return codes, [*meanings, math.nan]
 
 
 def _synonyms(words: list[str], among_numbers: bool) -> dict[str, float | str]:

@@ -29,9 +29,10 @@ def read_h5ad(path: Path, options: Options) -> Matrix:
     with parsing("an .h5ad file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they concern old layouts of annotations, which are not used here
         data = anndata.read_h5ad(path)
-    source = data.raw if layer == "raw" and layer not in data.layers else data
-    values = data.layers[layer] if layer in data.layers else source.X
-    return Matrix(checked_sparse(values), data.obs_names, source.var_names)
+    if layer in data.layers:
+        return Matrix(checked_sparse(data.layers[layer]), data.obs_names, data.var_names)
+    source = data.raw if layer == "raw" else data
+    return Matrix(checked_sparse(source.X), data.obs_names, source.var_names)
 
 
 def _size(node: Any) -> tuple[tuple[int, ...], int]:

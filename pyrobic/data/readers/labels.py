@@ -16,12 +16,12 @@ _PERHAPS = re.compile(
 
 def surely_names(label: str) -> bool:
     """Whether the label is empty, or a word such as ``name`` or ``student_id``."""
-    return bool(_SURELY.fullmatch(label) or _CAMEL_CASE.fullmatch(label))
+    return bool(_SURELY.fullmatch(label.strip()) or _CAMEL_CASE.fullmatch(label.strip()))
 
 
 def perhaps_names(label: str) -> bool:
     """Whether the label is also a word such as ``age`` or ``sample``, which may head names or data."""
-    return surely_names(label) or bool(_PERHAPS.fullmatch(label))
+    return surely_names(label) or bool(_PERHAPS.fullmatch(label.strip()))
 
 
 def in_series(first: str, second: str) -> bool:

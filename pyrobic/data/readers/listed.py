@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
@@ -26,8 +28,10 @@ def long_data(table: Table, options: Options) -> Data:
 
 def event_data(table: Table, options: Options) -> Data:
     options.require(("row", "col", "time", "window"), "an event log")
-    lines = listed_columns(table, options)
-    return Data.from_events(lines, "row", "col", "time", window=options.window, unit=options.unit or "1D")
+    lines = listed_columns(table, options).set_axis([options.row, options.col, options.time], axis=1)
+    return Data.from_events(
+        lines, options.row, options.col, options.time, window=options.window, unit=options.unit or "1D"
+    )
 
 
 def listed_columns(table: Table, options: Options) -> pd.DataFrame:
@@ -44,7 +48,18 @@ def listed_columns(table: Table, options: Options) -> pd.DataFrame:
     for role in unnamed:
         if (lacking := unnamed[role] & ~blank).any():
             raise ValueError(f"row {lacking.idxmax() + 1} of the data has no name under {given[role]!r}")
+        _warn_of_near_twins(lines[role], given[role])
     return lines[~blank]
+
+
+def _warn_of_near_twins(names: pd.Series, label: str) -> None:
+    """Apis, APIS and "Apis." are probably one name mistyped, but only the user can know."""
+    first: dict[str, str] = {}
+    for name in names.unique():
+        twin = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if twin != name:
+            warnings.warn(f"{twin!r} and {name!r} under {label!r} are taken as two different names", stacklevel=2)
+            return
 
 
 def _values(table: Table, column: pd.Series, lines: pd.DataFrame, text_levels: bool) -> Any:

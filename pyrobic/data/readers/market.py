@@ -56,7 +56,7 @@ def _without_repeats(entries: sp.coo_array, combine: str | None) -> Any:
     if summed.nnz < entries.nnz and combine is None:
         at = pd.Index(entries.row.astype(np.int64) * entries.shape[1] + entries.col).duplicated().argmax()
         raise ValueError(
-            f"the entry ({entries.row[at] + 1}, {entries.col[at] + 1}) is repeated: to add repeats up, use combine='sum'"
+            f"the entry ({entries.row[at] + 1}, {entries.col[at] + 1}) is repeated: to add them up, use combine='sum'"
         )
     return summed
 

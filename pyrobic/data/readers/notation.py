@@ -53,12 +53,17 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
+def has_mark(cell: str) -> bool:
+    """Whether a cell is digits with points or commas among them."""
+    return _MARKED.fullmatch(cell) is not None
+
+
 def find_notation(cells: Iterable[str], separator: str, options: Options) -> Notation:
     """The notation that a sample of cells shows. Raises if 1,234 could be either of two numbers."""
     if options.decimal is not None:
         return Notation(options.decimal, True, options.missing)
     doubtful = None
-    for cell in filter(_MARKED.fullmatch, map(_plain, cells)):
+    for cell in filter(has_mark, map(_plain, cells)):
         last = max(".,", key=cell.rfind)
         if not _THOUSANDS_OR_DECIMAL.fullmatch(cell):
             if cell.count(last) == 1:

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from pyrobic.data.data import Data, as_data
 from pyrobic.data.readers.arrays import read_npy, read_npz
 from pyrobic.data.readers.files import MissingFileError, extension
@@ -20,6 +18,7 @@ from pyrobic.data.readers.options import EVENTS, LONG, WIDE, Options
 from pyrobic.data.readers.table import Matrix
 from pyrobic.data.readers.tables import read_table
 from pyrobic.data.readers.wide import refuse_totals, wide_matrix
+from pyrobic.data.storage import COLS, ROWS
 
 MATRIX_FORMATS = {".mtx": read_market, ".npy": read_npy, ".npz": read_npz, ".h5ad": read_h5ad}
 
@@ -98,7 +97,7 @@ def read(
     Returns
     -------
     Data
-        Names are text, exactly as the file has them.
+        Names are text, as the file spells them.
     """
     options = Options(**{name: given for name, given in locals().items() if name not in ("path", "exposure")})
     with reading(path) as file:
@@ -107,7 +106,8 @@ def read(
         return as_data(data, exposure)
     with reading(exposure) as other:
         shared = SHARED_WITH_EXPOSURE if extension(other) == extension(file) else ()
-        return as_data(data, _read_exposure(other, Options(**{name: getattr(options, name) for name in shared})))
+        own = Options(**{name: getattr(options, name) for name in shared})
+        return as_data(data, _facing(_read_matrix(other, own), own, data))
 
 
 @contextmanager
@@ -146,10 +146,14 @@ def _read_matrix(path: Path, options: Options) -> Matrix:
     return wide_matrix(read_table(path, options, WIDE, "a wide table"), options)
 
 
-def _read_exposure(path: Path, options: Options) -> Data | pd.Series:
-    exposure = _as_data(_read_matrix(path, options), options)
-    named = exposure.names[exposure.shape.index(max(exposure.shape))] is not None
-    return exposure.to_frame().squeeze() if named and min(exposure.shape) == 1 < max(exposure.shape) else exposure
+def _facing(exposure: Matrix, options: Options, data: Data) -> Data:
+    """Exposures the same way round as the data. One column lists rows, or else columns if those are its names."""
+    if exposure.values.shape[1] != 1 or exposure.rows is None:
+        return _as_data(exposure, options)
+    rows, cols = (data.index(mode).astype(str).isin(exposure.rows).mean() for mode in (ROWS, COLS))
+    if rows == cols == 1:
+        raise ValueError("its names are those of the rows and of the columns alike: give a whole matrix of exposures")
+    return _as_data(exposure, Options(transpose=bool(cols > rows)))
 
 
 def _as_data(matrix: Matrix, options: Options) -> Data:

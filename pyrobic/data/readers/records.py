@@ -89,13 +89,21 @@ def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
+def _tidied(fields: list[str], line: str) -> list[str]:
+    """Spaces inside quotes are kept, so that results can be joined to the same file by column name."""
+    tidied = {field: tidy(field) for field in set(fields)}
+    kept = {field for field, text in tidied.items() if text and field != field.strip() and f'"{field}"' in line}
+    return [field if field in kept else tidied[field] for field in fields]
+
+
 def _split(sample: list[str], separator: str) -> Head:
     head, reader = Head([], [], separator), _reader(sample, separator)
     try:
         for fields in reader:
-            if any(row := [tidy(field) for field in fields]):
+            end = reader.line_num  # type: ignore[attr-defined]
+            if any(row := _tidied(fields, sample[end - 1])):
                 head.rows.append(row)
-                head.ends.append(reader.line_num)  # type: ignore[attr-defined]
+                head.ends.append(end)
     except csv.Error:  # under the wrong separator, a long line is one field that is too long
         return Head([], [], separator)
     return head

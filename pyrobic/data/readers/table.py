@@ -35,7 +35,7 @@ class Matrix(NamedTuple):
 
 def places(header: Sequence[str], name: Any) -> list[int]:
     """Where a column of this name is. Letter case matters only between names that differ in nothing else."""
-    name = tidy(str(name))
+    name, header = tidy(str(name)), [tidy(label) for label in header]
     exact = [at for at, label in enumerate(header) if label == name]
     return exact or [at for at, label in enumerate(header) if label.casefold() == name.casefold()]
 

@@ -24,7 +24,21 @@ from pyrobic.limits import check_shape, check_stored
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-FOREIGN = (".h5", ".hdf5", ".loom", ".rds", ".rda", ".rdata", ".mat", ".sav", ".dta", ".pkl", ".pickle", ".json", ".tar")
+FOREIGN = (
+    ".h5",
+    ".hdf5",
+    ".loom",
+    ".rds",
+    ".rda",
+    ".rdata",
+    ".mat",
+    ".sav",
+    ".dta",
+    ".pkl",
+    ".pickle",
+    ".json",
+    ".tar",
+)
 """Formats that people may try, and that would make a puzzling error if read as text."""
 
 
@@ -53,13 +67,18 @@ def _read_sheet(path: Path, options: Options) -> Table:
         book = pd.ExcelFile(path, engine="calamine")
     with book:
         sheets = book.sheet_names
-        if options.sheet is None and len(sheets) > 1:
-            sheets = [name for name in sheets if not book.parse(name, header=None).empty] or sheets[:1]
-        cells = book.parse(_sheet(sheets, options.sheet), header=None, dtype=object, na_filter=False)
+        if options.sheet is None and len(sheets) > 1:  # empty sheets and notes are no rivals to the one table
+            sheets = [name for name in sheets if (_cells(book, name) != "").any().sum() > 1] or sheets
+        cells = _cells(book, _sheet(sheets, options.sheet))
     if options.decimal == ",":  # that describes numbers typed as text, so true numbers must be written likewise
         cells = cells.map(lambda cell: repr(cell).replace(".", ",") if isinstance(cell, float) else cell)
     text = cells.to_csv(header=False, index=False, lineterminator="\n")
-    return read_delimited(partial(io.StringIO, text), replace(options, separator=",", decimal=options.decimal or "."))
+    return read_delimited(partial(io.StringIO, text), replace(options, separator=","))
+
+
+def _cells(book: pd.ExcelFile, sheet: str) -> pd.DataFrame:
+    with parsing("a workbook"):
+        return book.parse(sheet, header=None, dtype=object, na_filter=False)
 
 
 def _sheet(sheets: list[str], wanted: str | int | None) -> str:

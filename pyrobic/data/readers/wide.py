@@ -11,7 +11,7 @@ import pandas as pd
 from pyrobic.data.readers.cells import read_cells, stray_text
 from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.naming import IF_LONG, has_row_names, refuse_identifiers
-from pyrobic.data.readers.notation import tidy
+from pyrobic.data.readers.notation import has_mark, tidy
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix, Table, as_names, position
 
@@ -105,13 +105,13 @@ def _text_among_numbers(
     body: pd.DataFrame, names: pd.Series | None, cols: list[str], is_text: np.ndarray, is_number: np.ndarray
 ) -> str:
     text_columns = [cols[at] for at in np.flatnonzero(is_text.any(0) & ~is_number.any(0))]
-    if text_columns and len(body) > 1:
+    i, j = np.unravel_index(is_text.argmax(), is_text.shape)
+    if text_columns and len(body) > 1 and not has_mark(str(body.iat[i, j])):
         return (
             f"it is not a matrix of one kind of value: there is text under {listing(text_columns)} and numbers "
             f"elsewhere; leave columns out with drop_cols=, or take the row names from one with name_col=; {IF_LONG}; "
             "for categorical data use text_levels=True"
         )
-    i, j = np.unravel_index(is_text.argmax(), is_text.shape)
     row = f"row {i + 1}" if names is None else f"row {names.iloc[i]!r}"
     if i == 0 and not is_number[0].any() and is_text[0].sum() > 1:
         return f"{row} holds text where the rows below hold numbers: leave it out with drop_rows= or skip_rows="

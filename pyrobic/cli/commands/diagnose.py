@@ -1,0 +1,31 @@
+"""``pyrobic diagnose``."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import pyrobic
+from pyrobic.cli.flags import FITTING, MODEL, given
+from pyrobic.cli.inputs import fit_file, load_fit, read_data
+from pyrobic.cli.parser import UsageError
+from pyrobic.cli.wording import with_flags
+from pyrobic.results.summary import headline
+
+CHECK_FAILED = 3
+
+
+def run(args: Namespace) -> int:
+    fit = _fit(args)
+    diagnosis = pyrobic.diagnose(fit, seed=args.seed or 0)
+    print(headline(fit), with_flags(str(diagnosis)), sep="\n\n")
+    return CHECK_FAILED if args.strict and not diagnosis.ok else 0
+
+
+def _fit(args: Namespace) -> pyrobic.Fit:
+    if args.fit is None:
+        if args.family is None:
+            raise UsageError("give a data file with --family, or a saved fit followed by its data file")
+        return fit_file(args)
+    if ignored := sorted(given(args, MODEL | FITTING | {"family": {}, "classes": {}}).keys() - {"seed"}):
+        raise UsageError(f"--{ignored[0].replace('_', '-')} does not apply to a saved fit")
+    return load_fit(args.fit, read_data(args.file, args))

@@ -1,0 +1,63 @@
+"""``pyrobic predict``."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+import numpy as np
+import pandas as pd
+
+import pyrobic
+from pyrobic.cli.flags import READING, given
+from pyrobic.cli.inputs import load_fit, read_data
+from pyrobic.cli.outputs import check_free, staged, unescape, write_table
+from pyrobic.cli.parser import UsageError
+from pyrobic.data.readers.listed import listed_columns
+from pyrobic.data.readers.options import CELLS, Options
+from pyrobic.data.readers.reading import reading
+from pyrobic.data.readers.tables import read_table
+
+
+def run(args: Namespace) -> None:
+    if args.out is None:
+        write_table(_predictions(args), None)
+        return
+    check_free(args.out.parent, [args.out.name], args.overwrite)
+    table = _predictions(args)
+    with staged(args.out.parent, [args.out.name], args.overwrite) as folder:
+        write_table(table, folder / args.out.name)
+
+
+def _predictions(args: Namespace) -> pd.DataFrame:
+    if args.impute is not None:
+        filled = load_fit(args.fit, read_data(args.impute, args)).impute()
+        return filled.rename_axis("name").reset_index(allow_duplicates=True)
+    fit = load_fit(args.fit)
+    if args.cells is not None:
+        return _cell_table(fit, args)
+    if args.new_rows is not None:
+        new = read_data(args.new_rows, args)
+        return _membership_table(new.row_names, fit.classify_rows(new))
+    new = read_data(args.new_cols, args)
+    return _membership_table(new.col_names, fit.classify_cols(new))
+
+
+def _membership_table(names: list[str], phi: np.ndarray) -> pd.DataFrame:
+    table = pd.DataFrame({"name": names, "class": phi.argmax(1), "probability": phi.max(1)})
+    return table.join(pd.DataFrame(phi).add_prefix("probability_"))
+
+
+def _cell_table(fit: pyrobic.Fit, args: Namespace) -> pd.DataFrame:
+    if args.exposure is not None:
+        raise UsageError("with --cells, give the exposures as a column of its table, named by --exposure-col")
+    options = Options(**{"row": "row", "col": "col", **given(args, READING)})
+    with reading(args.cells) as file:
+        table = read_table(file, options, ("row", "col", "value", "exposure_col", *CELLS), "a list of cells")
+        cells = listed_columns(table, options).reset_index(drop=True)
+    cells[["row", "col"]] = cells[["row", "col"]].map(unescape)
+    rows, cols, exposure = cells["row"].to_numpy(object), cells["col"].to_numpy(object), cells.get("exposure_col")
+    labels = ["prediction"] if fit.levels is None else [f"probability_{level}" for level in fit.levels]
+    result = pd.DataFrame(fit.predict(rows, cols, exposure=exposure), columns=labels)
+    if "value" in cells:
+        result["log_predictive"] = fit.log_predictive(rows, cols, cells["value"], exposure=exposure)
+    return cells.rename(columns={"exposure_col": "exposure"}).join(result)

@@ -1,0 +1,52 @@
+"""``pyrobic simulate``."""
+
+from __future__ import annotations
+
+import shlex
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pyrobic
+from pyrobic.cli.outputs import check_free, staged, write_table
+from pyrobic.families.counts import fixed_counts
+
+EXAMPLE_BLOCKS: dict[str, Callable[[float], Any]] = {
+    "bernoulli": lambda level: 0.1 + 0.8 * level,
+    "poisson": lambda level: 0.5 + 5.5 * level,
+    "poisson_process": lambda level: 0.5 + 5.5 * level,
+    "categorical": lambda level: [0.05 + 0.85 * p for p in ((1 - level) ** 2, 2 * level * (1 - level), level**2)],
+    "gaussian": lambda level: [3 * level, 1.0],
+    "negative_binomial": lambda level: [0.5 + 9.5 * level, 0.3],
+}
+"""Each family's parameters for a level from 0 to 1, far enough apart to be found in a small matrix."""
+
+
+def run(args: Namespace) -> None:
+    folder = args.out.parent
+    names = [args.out.name, *(f"{args.out.stem}_{side}.csv" for side in ("rows", "cols") if args.truth)]
+    check_free(folder, names, args.overwrite)
+    theta = _example_theta(args.family, fixed_counts(args.classes, args.shape)) if args.theta is None else args.theta
+    drawn = pyrobic.simulate(args.family, theta, args.shape, args.pi1, args.pi2, args.observed_rate, args.seed)
+    rows, cols = ([f"{side}{at + 1}" for at in range(size)] for side, size in zip("rc", args.shape, strict=True))
+    tables = [
+        pd.DataFrame(drawn.y, pd.Index(rows, name="name"), cols).convert_dtypes().reset_index(),
+        pd.DataFrame({"name": rows, "class": drawn.row_labels}),
+        pd.DataFrame({"name": cols, "class": drawn.col_labels}),
+    ]
+    with staged(folder, names, args.overwrite) as scratch:
+        for name, table in zip(names, tables, strict=False):
+            write_table(table, scratch / name)
+    classes = " x ".join(map(str, np.shape(theta)[:2]))
+    print(f"Wrote {args.out}: {len(rows):,} rows x {len(cols):,} columns of {args.family} data in {classes} classes.")
+    print(f"Fit it with: pyrobic fit {shlex.quote(str(args.out))} --family {args.family}")
+
+
+def _example_theta(family: str, n_classes: tuple[int, int]) -> list[list[Any]]:
+    """Levels that shift by one step from class to class, so that no two classes are alike."""
+    steps = max(*n_classes, 2)
+    levels = (np.indices(n_classes).sum(0) + 1) % steps / (steps - 1)
+    return [[EXAMPLE_BLOCKS[family](level) for level in row] for row in levels]

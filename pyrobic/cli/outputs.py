@@ -1,0 +1,83 @@
+"""Writing results: never over earlier ones unasked, never by halves, and never as formulas."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+SAVED_FIT = "fit.pyrobic"
+
+_FORMULA = r"(?![-+]?\d+(\.\d+)?\Z)'*[-+=@\t\r]"
+"""How text starts that a spreadsheet would run. Apostrophes count, so that escaping can be undone."""
+
+
+def check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:
+    """Raise unless these files can be written. Commands call this first, so that no work is lost."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise ValueError(f"{existing} is a file, not a folder: choose another --out")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise ValueError(f"{existing} cannot be written to: choose another --out")
+    for path in (folder / name for name in names):
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder, not a file: choose another --out")
+        if path.exists() and not overwrite:
+            raise ValueError(f"{path} already exists: replace it with --overwrite, or choose another --out")
+
+
+@contextmanager
+def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    """A scratch folder whose files move to ``folder`` once all are complete.
+
+    Any of ``names`` that was not written is removed, so that the folder never mixes the results of two runs.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with _termination_as_interrupt(), tempfile.TemporaryDirectory(prefix=".pyrobic-", dir=folder) as scratch:
+        yield Path(scratch)
+        check_free(folder, names, overwrite)  # another run may have finished meanwhile
+        for name in names:
+            if Path(scratch, name).exists():
+                Path(scratch, name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
+
+
+def write_table(table: pd.DataFrame, path: Path | None) -> None:
+    """Write CSV to a file or to standard output."""
+    safe = table.set_axis([escape(label) for label in table.columns], axis=1)
+    for at, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(at, safe.iloc[:, at].map(escape))
+    safe.to_csv(path or sys.stdout, index=False, lineterminator="\n")
+
+
+def escape(cell: Any) -> Any:
+    """Text that a spreadsheet would take for a formula, behind an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
+
+
+def unescape(name: str) -> str:
+    return name[1:] if name.startswith("'") and re.match(_FORMULA, name[1:]) else name
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let a job that is told to stop clean up as it does after Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

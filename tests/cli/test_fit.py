@@ -1,0 +1,118 @@
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pyrobic
+from tests.helpers import ari, shared, truth
+
+OUT = Path("pyrobic-results")
+FILES = {"rows.csv", "cols.csv", "blocks.csv", "heatmap.png", "report.html", "fit.pyrobic"}
+TINY = "name,a,b\nann,1,0\nbo,0,1\ncy,1,0\n"
+QUICK = "--family bernoulli --classes 2x2 --no-report"
+
+
+@pytest.fixture
+def tiny(run, no_picture):
+    Path("tiny.csv").write_text(TINY)
+    return f"fit tiny.csv {QUICK}"
+
+
+def test_the_quick_start_finds_the_planted_classes(example):
+    assert {path.name for path in (example / OUT).iterdir()} == FILES
+    for side in ("rows", "cols"):
+        found, planted = pd.read_csv(example / OUT / f"{side}.csv"), pd.read_csv(example / f"example_{side}.csv")
+        assert list(found.columns) == ["name", "class", "probability"]
+        assert found["name"].equals(planted["name"])
+        assert ari(found["class"], planted["class"]) == 1
+    assert (example / OUT / "heatmap.png").read_bytes().startswith(b"\x89PNG")
+    assert "example.csv" in (example / OUT / "report.html").read_text(encoding="utf-8")
+
+
+def test_house_votes_recover_the_parties(run):
+    outcome = run(f"fit '{shared('house_votes84', 'matrix.csv')}' --family bernoulli --classes 2x2")
+    assert "435 rows x 16 columns into 2 x 2" in outcome.out
+    assert ari(pd.read_csv(OUT / "rows.csv")["class"], truth("house_votes84")) >= 0.54
+
+
+def test_an_exposure_file_turns_counts_into_rates(run, no_picture):
+    Path("counts.csv").write_text("name,a,b\nann,1,2\nbo,3,4\n")
+    Path("hours.csv").write_text("name,hours\nbo,15\nann,5\n")
+    run("fit counts.csv --family poisson --classes 1x1 --prior none --exposure hours.csv --no-report")
+    assert pd.read_csv(OUT / "blocks.csv")["estimate"].tolist() == pytest.approx([10 / 40])
+
+
+def test_an_event_log_gives_intensities(run, no_picture):
+    Path("log.csv").write_text("who,what,when\nann,tea,1\nann,tea,2\nbo,pie,7\n")
+    flags = "--row who --col what --time when --window 0,10 --prior none --no-report"
+    run(f"fit log.csv --family poisson_process --classes 1x1 {flags}")
+    assert pd.read_csv(OUT / "blocks.csv")["estimate"].tolist() == pytest.approx([3 / 40])
+
+
+def test_flags_reach_the_library(run, tiny):
+    assert run(f"{tiny} --classes 1-2x1 --criterion icl --prior a=2,b=3 --seed 7 --effort 0.5").status == 0
+    fit = pyrobic.load(OUT / "fit.pyrobic")
+    recipe = fit.record.recipe
+    assert (recipe.ranges, recipe.criterion, recipe.seed, recipe.effort) == ((range(1, 3), range(1, 2)), "icl", 7, 0.5)
+    assert (fit.family.hyper["a"], fit.family.hyper["b"]) == (2, 3)
+    assert "natural, started from an earlier fit" in run(f"{tiny} --classes 1x1 --init {OUT} --method natural -o b").out
+
+
+@pytest.mark.parametrize("labels", ["ann,1\ncy,0\nbo,\n", "ann,right\ncy,left\nbo,NA\n"])
+def test_known_classes_are_held(run, tiny, labels):
+    Path("known.csv").write_text("name,class\n" + labels)
+    run(f"{tiny} --known-rows known.csv")
+    assert pd.read_csv(OUT / "rows.csv", index_col=0)["class"][["ann", "cy"]].tolist() == [1, 0]
+
+
+def test_results_are_replaced_only_on_request(run, tiny):
+    OUT.mkdir()
+    for name in ("report.html", "notes.txt"):
+        (OUT / name).write_text("mine")
+    refused = run(tiny)
+    assert (refused.status, (OUT / "report.html").read_text()) == (1, "mine")
+    assert "--overwrite" in refused.err
+    assert run(f"{tiny} --overwrite").status == 0
+    assert {path.name for path in OUT.iterdir()} == FILES - {"report.html", "heatmap.png"} | {"notes.txt"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_earlier_result_whole(run, tiny, monkeypatch, stop):
+    def interrupted(fit, path):
+        path.write_text("half")
+        signal.raise_signal(stop)
+
+    run(tiny)
+    before, handler = {path: path.read_bytes() for path in OUT.iterdir()}, signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr("pyrobic.plots.report.write_heatmap", interrupted)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
+    outcome = run(f"{tiny} --classes 1x1 --overwrite")
+    signal.signal(signal.SIGINT, inherited)
+    assert outcome.status == 130
+    assert {path: path.read_bytes() for path in OUT.iterdir()} == before
+    assert signal.getsignal(signal.SIGTERM) == handler
+
+
+def test_names_that_look_like_formulas_stay_text_and_can_be_given_back(run, tiny):
+    Path("tiny.csv").write_text("name,@a,-5\n=1+1,1,0\n<b>,0,1\n'=x,1,0\n")
+    run(tiny)
+    assert pd.read_csv(OUT / "rows.csv")["name"].tolist() == ["'=1+1", "<b>", "''=x"]
+    assert pd.read_csv(OUT / "cols.csv")["name"].tolist() == ["'@a", "-5"]
+    assert run(f"{tiny} --known-rows {OUT}/rows.csv --out again").status == 0
+
+
+def test_warnings_take_one_line_and_name_flags(run, example, no_picture):
+    outcome = run(f"fit '{example}/example.csv' {QUICK} --init dirichlet --max-iter 1")
+    assert outcome.err == "pyrobic: warning: The fit has not converged within --max-iter 1: raise --max-iter.\n"
+
+
+def test_a_progress_bar_goes_to_standard_error(run, tiny):
+    assert "passes over the data" in run(f"{tiny} --progress").err
+
+
+def test_results_are_readable_by_others(run, tiny):
+    run(tiny)
+    assert np.unique([os.stat(path).st_mode for path in (*OUT.iterdir(), "tiny.csv")]).size == 1

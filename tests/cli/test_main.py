@@ -1,0 +1,98 @@
+import inspect
+import subprocess
+import sys
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pyrobic
+from pyrobic.cli import flags, values
+from pyrobic.cli.outputs import escape, unescape
+from pyrobic.cli.wording import with_flags
+from pyrobic.families.registry import FAMILIES
+
+MISTAKES = [
+    ("", 2, "COMMAND"),
+    ("fit ok.csv", 2, "--family"),
+    ("fit ok.csv --family binomial", 2, "bernoulli"),
+    ("fit ok.csv --family poisson --classes 3", 2, "3x4"),
+    ("fit ok.csv --family poisson --prior strong", 2, "a=2,b=2"),
+    ("fit absent.csv --family poisson", 1, "absent.csv: there is no such file"),
+    ("fit numbered.csv --family poisson", 1, "--row-names or --no-row-names"),
+    ("fit ok.csv --family bernoulli", 1, "'b') holds 2"),
+    ("fit ok.csv --family poisson --classes 9x1", 1, "--classes asks for 9 row classes"),
+    ("fit ok.csv --family poisson --row name --col a --value b", 1, "--unlisted zero or --unlisted missing"),
+    ("fit ok.csv --family poisson --init random", 1, "--init must be"),
+    ("fit ok.csv --family poisson --known-rows ok.csv", 1, "columns name and class"),
+    ("fit ok.csv --family poisson --out ok.csv", 1, "is a file"),
+    ("simulate --out ok.csv", 1, "--overwrite"),
+    ("simulate --theta [[2]]", 1, "outside the bernoulli family's range"),
+    ("simulate --shape 1000000000000x2", 1, "past the limit"),
+    ("predict ok.csv --new-rows ok.csv", 1, "ok.csv"),
+    ("predict absent --new-rows ok.csv", 1, "absent"),
+    ("compare ok.csv --family poisson --classes 1x1 --methods gibbs", 1, "'cavi', 'svi', 'natural'"),
+    ("diagnose ok.csv", 2, "--family"),
+    ("diagnose results ok.csv --margins rows", 2, "--margins does not apply"),
+]
+
+
+@pytest.mark.parametrize(("command", "status", "words"), MISTAKES)
+def test_a_mistake_gets_one_line_and_writes_nothing(run, command, status, words):
+    Path("ok.csv").write_text("name,a,b\nann,1,2\nbo,0,1\n")
+    Path("numbered.csv").write_text("Matrikel,a,b\n71,1,2\n72,0,1\n")
+    outcome = run(command)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
+    assert words in outcome.err
+    assert len(list(Path().iterdir())) == 2
+
+
+@pytest.mark.parametrize("command", ["", "fit", "simulate", "predict", "compare", "diagnose"])
+def test_help_imports_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "pyrobic", *command.split(), "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.stdout.startswith(f"usage: pyrobic {command}")
+    assert imported & {"argparse", "numpy", "pandas", "torch", "matplotlib"} == {"argparse"}
+
+
+def test_the_flags_keep_up_with_the_library():
+    assert set(flags.FAMILIES) == set(FAMILIES)
+    assert {"path", *flags.READING} == set(inspect.signature(pyrobic.read).parameters)
+    assert {*flags.MODEL, *flags.FITTING} < set(inspect.signature(pyrobic.fit).parameters)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("3x4", (3, 4)), ("2-6X4", (range(2, 7), 4)), ("autox4", (None, 4)), ("auto", (None, None)), ("3,4", (3, 4))],
+)
+def test_class_counts(text, expected):
+    assert values.classes(text) == expected
+
+
+@pytest.mark.parametrize("text", ["3", "0x2", "6-2x2", "2x2x2", "twoxtwo", "x"])
+def test_bad_class_counts(text):
+    with pytest.raises(ArgumentTypeError):
+        values.classes(text)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("use header=True or header=False", "use --header or --no-header"),
+        ("name them with row= and col=.", "name them with --row and --col."),
+        ("try drop_cols='my id' or prior=None", "try --drop-cols 'my id' or --prior none"),
+        ("give n_classes a range", "give --classes a range"),
+        ("row 'max_iter' of data/row_names.txt has no header", "row 'max_iter' of data/row_names.txt has no header"),
+    ],
+)
+def test_messages_name_flags(message, expected):
+    assert with_flags(message) == expected
+
+
+@given(st.text("'=+-@1a", max_size=4))
+def test_escaping_can_be_undone(name):
+    assert unescape(escape(name)) == name
+    assert not escape(name).startswith(("=", "@"))

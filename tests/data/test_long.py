@@ -1,0 +1,115 @@
+"""``Data.from_long`` and ``Data.from_events``."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pyrobic
+from pyrobic import Data
+
+DATES = ["2024-01-02", "2024-01-09", "2024-01-05"]
+
+
+def long(lines, **options):
+    return Data.from_long(pd.DataFrame(lines, columns=list("rcvt")[: len(lines[0])]), "r", "c", "v", **options)
+
+
+def events(times, window, **options):
+    table = pd.DataFrame({"r": ["ann", "ann", "bo"], "c": ["tea", "tea", "pie"], "t": times})
+    return Data.from_events(table, "r", "c", "t", window=window, **options)
+
+
+@given(
+    lines=st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2), st.integers(0, 5)), min_size=1),
+    unlisted=st.sampled_from(["zero", "missing"]),
+)
+@pytest.mark.parametrize(
+    ("combine", "rule"),
+    [("sum", sum), ("mean", np.mean), ("min", min), ("max", max), ("first", lambda v: v[0]), ("last", lambda v: v[-1])],
+)
+def test_cells_equal_a_plain_loop(lines, unlisted, combine, rule):
+    data = long(lines, unlisted=unlisted, combine=combine)
+    rows, cols = (list(dict.fromkeys(line[side] for line in lines)) for side in (0, 1))
+    found = [[[v for r, c, v in lines if (r, c) == (row, col)] for col in cols] for row in rows]
+    absent = 0 if unlisted == "zero" else np.nan
+    assert (data.row_names, data.col_names) == (rows, cols)
+    assert_allclose(data.to_frame(), [[rule(values) if values else absent for values in row] for row in found])
+
+
+def test_a_listed_nan_is_missing_and_does_not_spoil_its_repeats():
+    lines = [("a", "x", np.nan), ("a", "y", np.nan), ("a", "y", 2), ("b", "x", np.nan), ("b", "x", np.nan)]
+    assert_array_equal(long(lines, unlisted="zero", combine="sum").to_frame(), [[np.nan, 2], [np.nan, 0]])
+
+
+def test_a_listed_zero_and_an_absent_pair_are_one_level():
+    data = long([("a", "x", 0), ("b", "y", "many"), ("a", "y", 1)], unlisted="zero")
+    assert data.to_frame().to_numpy().tolist() == [[0, 1], [0, "many"]]
+    assert pyrobic.fit(data, "categorical", (1, 1)).levels == [0, 1, "many"]
+
+
+def test_repeats_add_their_exposures_too():
+    data = long(
+        [("a", "x", 1, 2.0), ("a", "x", 2, 4.0), ("b", "y", 3, 4.0)], unlisted="zero", exposure="t", combine="sum"
+    )
+    assert_allclose(pyrobic.fit(data, "poisson", (1, 1), prior=None).theta, [[6 / 10]])
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "message"),
+    [
+        ([("a", "x", 1)], {"unlisted": None}, "'zero' or 'missing'"),
+        ([("a", "x", 1), ("b", "x", 1), ("b", "x", 2)], {}, r"\('b', 'x'\) is repeated"),
+        ([("a", "x", 1)], {"combine": "median"}, "combine must be one of"),
+        ([("a", "x", "low")], {"combine": "sum"}, "needs numbers"),
+        ([("a", "x", 1), (None, "x", 1)], {}, "column 'r' is empty at index 1"),
+        ([("a", "x", 1)], {"exposure": "hours"}, "exposure='hours' is not a column"),
+        ([("a", "x", 1, "long")], {"exposure": "t"}, "exposure must hold numbers"),
+    ],
+)
+def test_bad_long_tables_are_refused(lines, options, message):
+    with pytest.raises(ValueError, match=message):
+        long(lines, **{"unlisted": "zero", **options})
+
+
+@pytest.mark.parametrize(
+    ("times", "window", "options", "length"),
+    [
+        ([1, 4, 2], (0, 10), {}, 10),
+        ([1, 4, 2], 5, {}, 5),
+        (DATES, ("2024-01-01", "2024-01-15"), {}, 14),
+        (DATES, "14D", {"unit": "7D"}, 2),
+        (pd.to_datetime(DATES), (pd.Timestamp("2024-01-01"), "2024-01-11"), {"unit": "1h"}, 240),
+    ],
+)
+def test_events_are_counted_with_the_window_as_exposure(times, window, options, length):
+    data = events(times, window, **options)
+    assert_array_equal(data.to_frame(), [[2, 0], [0, 1]])
+    assert_allclose(data.exposure_at(*data.grid()), np.full((2, 2), length))
+
+
+def test_a_row_with_a_window_but_no_events_is_kept():
+    data = events([1, 4, 2], pd.Series({"cy": 7, "bo": 2, "ann": 5}))
+    assert data.row_names == ["ann", "bo", "cy"]
+    assert_array_equal(data.to_frame(), [[2, 0], [0, 1], [0, 0]])
+    assert_allclose(data.exposure_at(*data.grid())[:, 0], [5, 2, 7])
+
+
+@pytest.mark.parametrize(
+    ("times", "window", "message"),
+    [
+        ([1, 4, 2], (0, 3), "time 4 lies outside"),
+        ([1, 4, 2], 2, "span 3, which is longer than their window of 2"),
+        ([1, 4, 2], (5, 0), "positive length"),
+        ([1, 4, 2], pd.Series({"ann": 5}), "no length for row 'bo'"),
+        ([1, 4, 2], ("2024-01-01", "2024-02-01"), "same kind as the times"),
+        (DATES, (0, 30), "window must hold .* dates"),
+        (DATES, "a month", "window must be a length of time"),
+        (["01/02/2024"] * 3, "7D", "not '01/02/2024'"),
+    ],
+)
+def test_bad_event_logs_are_refused(times, window, message):
+    with pytest.raises(ValueError, match=message):
+        events(times, window)
