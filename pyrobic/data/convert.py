@@ -11,8 +11,8 @@ import scipy.sparse as sp
 import torch
 
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.sparse import SparseStorage
-from pyrobic.data.storage import Storage
+from pyrobic.data.sparse import wrap_sparse
+from pyrobic.data.storage import Storage, as_numeric
 from pyrobic.limits import check_shape
 
 
@@ -35,7 +35,7 @@ def convert(values: Any, unlisted: str | None) -> Converted:
         if all(isinstance(dtype, pd.SparseDtype) for dtype in dtypes):
             return _from_sparse_frame(values, unlisted)
     if sp.issparse(values):
-        return Converted(_from_sparse(values, unlisted or "zero"))
+        return Converted(wrap_sparse(values, unlisted or "zero"))
     if type(values).__module__.startswith("dask.array"):
         from pyrobic.data.chunked import ChunkedStorage
 
@@ -54,7 +54,7 @@ def convert(values: Any, unlisted: str | None) -> Converted:
 def encode(array: np.ndarray, order: list[Any] | None = None) -> tuple[np.ndarray, list[Any] | None]:
     """Numbers as they are, and text as positions in a list of levels, sorted unless ``order`` is given."""
     if array.dtype.kind not in "OUST":
-        return _numeric(array), None
+        return as_numeric(array), None
     codes, found = pd.factorize(array.ravel().astype(object, copy=False))
     levels = [level.item() if isinstance(level, np.generic) else level for level in found]
     if all(isinstance(level, Real) for level in levels):
@@ -62,16 +62,6 @@ def encode(array: np.ndarray, order: list[Any] | None = None) -> tuple[np.ndarra
     ranked = sorted(levels, key=order.index if order else lambda x: (0, x) if isinstance(x, Real) else (1, str(x)))
     position = {level: code for code, level in enumerate(ranked)}
     return np.array([*map(position.get, levels), np.nan], np.float64)[codes].reshape(array.shape), ranked
-
-
-def _numeric(array: np.ndarray) -> np.ndarray:
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"data must hold real numbers or text, not {array.dtype}")
-    if array.dtype == bool:
-        return array.view(np.uint8)
-    if not array.dtype.isnative or array.dtype in (np.float16, np.longdouble):
-        return array.astype(np.float64)
-    return array
 
 
 def _to_array(values: Any) -> np.ndarray:
@@ -108,16 +98,6 @@ def _from_tensor(tensor: torch.Tensor) -> Any:
     return sp.coo_array((entries.values().numpy(), tuple(entries.indices().numpy())), shape=tuple(tensor.shape))
 
 
-def _from_sparse(matrix: Any, unlisted: str) -> SparseStorage:
-    check_shape(matrix.shape)
-    matrix = sp.csr_array(matrix)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    values = _numeric(matrix.data[: matrix.nnz])
-    return SparseStorage(SparseStorage(matrix, unlisted).with_values(values), unlisted)
-
-
 def _from_sparse_frame(frame: pd.DataFrame, unlisted: str | None) -> Converted:
     fills = {"missing" if pd.isna(dtype.fill_value) else dtype.fill_value for dtype in frame.dtypes}
     if fills not in ({0}, {"missing"}):
@@ -126,4 +106,4 @@ def _from_sparse_frame(frame: pd.DataFrame, unlisted: str | None) -> Converted:
     starts = np.cumsum([0] + [len(column.sp_values) for column in columns])
     rows = np.concatenate([column.sp_index.indices for column in columns])
     matrix = sp.csc_array((np.concatenate([column.sp_values for column in columns]), rows, starts), shape=frame.shape)
-    return Converted(_from_sparse(matrix, unlisted or ("zero" if fills == {0} else "missing")))
+    return Converted(wrap_sparse(matrix, unlisted or ("zero" if fills == {0} else "missing")))

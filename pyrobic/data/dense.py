@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,6 +41,10 @@ class DenseStorage(Storage):
         self.outer = int(array.flags.f_contiguous and not array.flags.c_contiguous)
         self.lines = array.T if self.outer else array
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A broadcast exposure is sent to Dask's workers without its repeats."""
+        return _broadcast, (self.compact().array, self.shape)
+
     def spans(self, cells: int) -> list[slice]:
         """Runs of outer lines that hold about this many cells each."""
         n_outer, n_inner = self.lines.shape
@@ -58,12 +63,22 @@ class DenseStorage(Storage):
         return np.asarray(self.array[rows, cols], np.float64)
 
     def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
+        if (compact := self.compact()).shape != self.shape:
+            lines = [
+                lines if size > 1 else lines[:1] * 0 for lines, size in zip((rows, cols), compact.shape, strict=True)
+            ]
+            return DenseStorage(np.broadcast_to(compact.array[np.ix_(*lines)], (len(rows), len(cols))))
         outer, inner = (cols, rows) if self.outer else (rows, cols)
         taken = np.empty((len(outer), len(inner)), self.array.dtype)
         step = max(1, PIECE_CELLS // self.lines.shape[1])
+        every_inner = np.array_equal(inner, np.arange(self.lines.shape[1]))
         for start in range(0, len(outer), step):
-            taken[start : start + step] = self.lines[outer[start : start + step]].take(inner, 1)
+            some = self.lines[outer[start : start + step]]
+            taken[start : start + step] = some if every_inner else some.take(inner, 1)
         return DenseStorage(taken.T if self.outer else taken)
+
+    def compact(self) -> DenseStorage:
+        return DenseStorage(self.array[tuple(slice(None if step else 1) for step in self.array.strides)])
 
     def recode(self, function: Callable[[np.ndarray], np.ndarray]) -> Storage:
         return DenseStorage(function(self.array))
@@ -84,6 +99,10 @@ class DenseStorage(Storage):
         factors = [self.array[:, 0], np.ones(self.shape[1])] if by_row else [np.ones(self.shape[0]), self.array[0]]
         vectors = [torch.tensor(factor, dtype=torch.float64, device=backend.device).nan_to_num() for factor in factors]
         return lambda mode, w: torch.outer(w @ vectors[1 - mode], vectors[mode])
+
+
+def _broadcast(array: np.ndarray, shape: tuple[int, int]) -> DenseStorage:
+    return DenseStorage(array if array.shape == shape else np.broadcast_to(array, shape))
 
 
 class _DenseProducts:

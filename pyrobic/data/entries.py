@@ -75,19 +75,21 @@ def list_entries(data: Data, factors: tuple[np.ndarray, np.ndarray] | None = Non
         mode = ROWS if exposure.array.strides[1] == 0 else COLS
         scales[mode] = scales[mode] * np.nan_to_num(exposure.array[:, 0] if mode == ROWS else exposure.array[0])
         exposure = None
-    by_exposure = exposure is not None and cells.unlisted_zeros > 0
+    unlisted_zeros = cells.unlisted_zeros > 0
+    by_exposure = exposure is not None and unlisted_zeros
 
     def listed(piece: Piece) -> tuple[np.ndarray, ...]:
-        rows, cols = (np.broadcast_to(line, piece.y.shape).ravel() for line in piece.locate())
-        t = scales[ROWS][rows] * scales[COLS][cols] * (1.0 if exposure is None else exposure.at(rows, cols))
-        return rows, cols, cells.at(rows, cols) if by_exposure else piece.y.ravel().astype(np.float64), t
+        y, t = (piece.beside, piece.y) if by_exposure else (piece.y, 1.0 if piece.beside is None else piece.beside)
+        rows, cols = (np.broadcast_to(line, piece.y.shape) for line in piece.locate())
+        seen = ~np.isnan(y) | unlisted_zeros
+        return rows[seen], cols[seen], y[seen].astype(np.float64), (scales[ROWS][rows] * scales[COLS][cols] * t)[seen]
 
     # A whole matrix of exposures lists every cell that tells anything, zeros included.
-    source = exposure if exposure is not None and by_exposure else cells
-    rows, cols, y, t = map(np.concatenate, zip(*source.map(listed), strict=True))
+    found = exposure.map_with(cells, listed) if exposure and by_exposure else cells.map_with(exposure, listed)
+    rows, cols, y, t = map(np.concatenate, zip(*found, strict=True))
     parts = [(rows, cols, y, t, np.ones(len(y)))]
     groups = None
-    if cells.unlisted_zeros and not by_exposure:
+    if unlisted_zeros and not by_exposure:
         (row_scales, row_groups), (col_scales, col_groups) = (np.unique(s, return_inverse=True) for s in scales)
         groups = (row_groups, col_groups)
         u, v = np.divmod(np.arange(len(row_scales) * len(col_scales)), len(col_scales))

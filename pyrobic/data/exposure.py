@@ -11,7 +11,7 @@ import torch
 
 from pyrobic.data.convert import convert
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.storage import COLS, ROWS, Piece, Storage
+from pyrobic.data.storage import COLS, ROWS, Storage
 
 if TYPE_CHECKING:
     from pyrobic.data.data import Data
@@ -98,21 +98,18 @@ def check_exposure(data: Data) -> None:
     cells, exposure = data.cells, data.exposure
     if exposure is None:
         return
-    distinct = exposure
-    if isinstance(exposure, DenseStorage):
-        distinct = DenseStorage(exposure.array[tuple(slice(None if step else 1) for step in exposure.array.strides)])
+    distinct = exposure.compact()
     if distinct.stored == distinct.size and not distinct.first(lambda piece: ~((piece.y > 0) & (piece.y < np.inf))):
         return
 
-    def unusable(piece: Piece) -> np.ndarray:
-        marked = np.isnan(piece.y)
-        if marked.any():  # the exposure of a missing cell may be missing too
-            rows, cols = np.broadcast_arrays(*piece.locate())
-            marked[marked] = ~np.isnan(cells.at(rows[marked], cols[marked]))
-        return marked | (piece.y < 0) | np.isinf(piece.y)
-
-    if position := exposure.first(unusable):
-        value = float(exposure.at(*map(np.array, position)))
+    position = exposure.first(lambda piece: (piece.y < 0) | np.isinf(piece.y))
+    # The exposure of a missing cell may be missing too.
+    if cells.unlisted_zeros:
+        position = position or exposure.first(lambda piece: np.isnan(piece.y) & ~np.isnan(piece.beside), cells)
+    else:
+        position = position or cells.first(lambda piece: np.isnan(piece.beside) & ~np.isnan(piece.y), exposure)
+    if position:
+        value = float(exposure.at(np.array(position[:1]), np.array(position[1:]))[0])
         raise ValueError(f"exposure must be finite and not negative, but {data.where(*position)} has {value:g}")
-    if position := cells.first(lambda piece: (piece.y > 0) & ~(exposure.at(*piece.locate()) > 0)):
+    if position := cells.first(lambda piece: (piece.y > 0) & (piece.beside == 0), exposure):
         raise data.bad_cell(position, "a positive count needs a positive exposure", " at zero exposure")

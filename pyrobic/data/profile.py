@@ -69,7 +69,7 @@ def _scan(y: np.ndarray, table: np.ndarray, log_factorials: bool) -> tuple[int, 
             observed += seen
             not_counts += bool((x < 0) | (np.floor(x) < x))
             above_one += bool(x > 1)
-            beyond_table += x >= table.size
+            beyond_table += bool(x >= table.size)
             deviation = x - shift if seen else 0.0
             total += deviation
             squares += deviation * deviation

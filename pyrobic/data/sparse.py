@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,10 +19,12 @@ from pyrobic.data.storage import (
     Statistics,
     Storage,
     T,
+    as_numeric,
     full_weight,
     map_in_threads,
     to_tensor,
 )
+from pyrobic.limits import check_shape
 
 PIECE_ENTRIES = 1 << 20
 """Entries handled at once, which bounds the temporary arrays."""
@@ -86,6 +89,16 @@ class SparseStorage(Storage):
 
     def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
         return _SparseProducts(self, statistics, exposure, complete, backend)
+
+
+def wrap_sparse(matrix: Any, unlisted: str) -> SparseStorage:
+    """Any SciPy sparse matrix. The caller's arrays are shared if they are canonical CSR, and are never changed."""
+    check_shape(matrix.shape)
+    matrix = sp.csr_array(matrix)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return SparseStorage(SparseStorage(matrix, unlisted).with_values(as_numeric(matrix.data[: matrix.nnz])), unlisted)
 
 
 class Bags:

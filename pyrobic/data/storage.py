@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -47,6 +47,7 @@ class Piece(NamedTuple):
 
     y: np.ndarray
     locate: Callable[[], tuple[np.ndarray, np.ndarray]]
+    beside: Any = None  # the same cells of another matrix, in `Storage.map_with`
 
 
 class Storage(ABC):
@@ -97,7 +98,17 @@ class Storage(ABC):
         products = self.products(_Values(), None, False, backend)
         return lambda mode, w: products(mode, w)[:, 1]
 
-    def first(self, test: Callable[[Piece], np.ndarray]) -> tuple[int, int] | None:
+    def compact(self) -> Storage:
+        """The matrix without the repeats of a broadcast row or column."""
+        return self
+
+    def map_with(self, other: Storage | None, function: Callable[[Piece], T]) -> list[T]:
+        """``map``, with the same cells of ``other`` beside each piece."""
+        if other is None:
+            return self.map(function)
+        return self.map(lambda piece: function(piece._replace(beside=other.at(*piece.locate()))))
+
+    def first(self, test: Callable[[Piece], np.ndarray], other: Storage | None = None) -> tuple[int, int] | None:
         """The position of the first stored cell, in reading order, that ``test`` marks."""
 
         def first_in(piece: Piece) -> int | None:
@@ -108,7 +119,7 @@ class Storage(ABC):
             return int((rows * n_cols + cols)[marked].min())
 
         n_cols = self.shape[1]
-        found = [position for position in self.map(first_in) if position is not None]
+        found = [position for position in self.map_with(other, first_in) if position is not None]
         return divmod(min(found), n_cols) if found else None
 
 
@@ -133,11 +144,24 @@ def full_weight(exposure: Storage | None, shape: tuple[int, int], backend: Backe
     return lambda mode, w: w.sum(-1, keepdim=True).expand(-1, shape[mode])
 
 
+def as_numeric(array: np.ndarray) -> np.ndarray:
+    """The array in a dtype that the kernels read, without a copy for any usual one."""
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"data must hold real numbers or text, not {array.dtype}")
+    if array.dtype == bool:
+        return array.view(np.uint8)
+    if not array.dtype.isnative or array.dtype in (np.float16, np.longdouble):
+        return array.astype(np.float64)
+    return array
+
+
 def to_tensor(y: np.ndarray, backend: Backend) -> Tensor:
     """``y`` as a float tensor, sharing its memory if possible and never rounding a value."""
     exact_in_float32 = y.dtype == np.float32 or y.dtype.itemsize <= 2
     dtype = np.float32 if exact_in_float32 and backend.dtype == torch.float32 else np.float64
-    return torch.from_numpy(np.require(y, dtype, ["C", "W"])).to(backend.device)
+    y = np.require(y, dtype, ["C", "W"])
+    # An axis of length 1 may still have a negative stride, which torch refuses.
+    return torch.from_numpy(y if min(y.strides) > 0 else y.copy()).to(backend.device)
 
 
 def map_in_threads(function: Callable[[Piece], T], pieces: Iterable[Piece]) -> list[T]:

@@ -34,18 +34,28 @@ class Categorical(LevelsFamily):
             return data
         # New data for a fitted family: store each level as the fitted data did.
         rule = f"the fit knows only the levels {self.levels}"
-        by_text = dict(zip(map(str, self.levels), self.stored, strict=True))
         if data.levels is not None:
-            return data.relevel(np.array([by_text.get(str(level), np.nan) for level in data.levels]), None, rule)
-        numbers = pd.to_numeric(pd.Series(self.levels, dtype=object), errors="coerce").to_numpy(np.float64)
+            by_text = dict(zip(map(str, self.levels), self.stored, strict=True))
+            by_number = dict(zip(_as_numbers(self.levels), self.stored, strict=True))
+            pairs = zip(data.levels, _as_numbers(data.levels), strict=True)
+            values = [by_text.get(str(level), by_number.get(number, np.nan)) for level, number in pairs]
+            return data.relevel(np.array(values), self._text_levels(), rule)
+        numbers = _as_numbers(self.levels)
         data.require(lambda y: ~np.isin(y, numbers) & (y == y), rule)
-        if data.cells.unlisted_zeros and not (numbers == 0).any():
+        if data.cells.unlisted_zeros and 0 not in numbers:
             raise ValueError(f"data: {rule}, but its unlisted cells are zero")
-        if numbers.tolist() == self.stored:
+        if self._text_levels() is None:
             return data
-        table = pd.Series(self.stored, numbers)
-        table = table[table.index.notna()]
-        return data.replace(cells=data.cells.recode(lambda y: table.reindex(y.ravel()).to_numpy().reshape(y.shape)))
+        table = pd.Series(self.stored, numbers).groupby(level=0).first()
+        cells = data.cells.recode(lambda y: table.reindex(y.ravel()).to_numpy().reshape(y.shape))
+        return data.replace(cells=cells, levels=self._text_levels())
+
+    def _text_levels(self) -> list[Any] | None:
+        """The level at each stored position, if the fitted data held text."""
+        if self.levels == self.stored:
+            return None
+        at = dict(zip(self.stored, self.levels, strict=True))
+        return [at.get(position) for position in range(int(self.stored[-1]) + 1)]
 
     def adapt(self, data: Data) -> dict[str, Any]:
         if self.levels is None:
@@ -125,3 +135,7 @@ class Categorical(LevelsFamily):
     @property
     def theta_constraint(self) -> constraints.Constraint:
         return constraints.simplex
+
+
+def _as_numbers(levels: list[Any]) -> list[float]:
+    return pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(np.float64).tolist()

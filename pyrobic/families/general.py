@@ -6,6 +6,7 @@ import copy
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -140,7 +141,8 @@ class Family(BaseFamily):
     def prepare(
         self, data: Data, backend: Backend, find_margins: Callable[[Products], Margins]
     ) -> tuple[Self, Products, Margins]:
-        margins = find_margins(data.products(Poisson(), backend)) if self.margin else {}
+        counted = cache(partial(data.products, Poisson(), backend))  # made only if there are margins to find
+        margins = find_margins(lambda mode, w: counted()(mode, w))
         family, entries = copy.copy(self), self.entries(data, margins)
         family.coding = make_coding(entries)
         family.exact = family.coding.exact

@@ -19,6 +19,8 @@ from torch.distributions import constraints
 
 from pyrobic.data.storage import Products
 
+MARGIN_SITES = ("row_margin", "col_margin")
+
 MEAN_COST, WORST_COST = 0.25, 3.0
 """The prior is the narrowest that costs the average line, and the most extreme one, at most this many nats.
 

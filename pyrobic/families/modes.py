@@ -48,6 +48,10 @@ class Mode:
     def block_stats(self, phi: Tensor, q: Any, reduced: Tensor) -> Tensor:
         return (phi @ reduced.flatten(-3, -2).mT).unflatten(-1, reduced.shape[-3:-1])
 
+    def own_stats(self, q: Any, reduced: Tensor) -> Tensor:
+        """``reduced`` once each line's own margin, ``q`` (Q, lines), has been taken out too."""
+        return reduced
+
     def bonus(self, phi: Tensor, q: Any) -> Tensor | float:
         """The margins' part of the ELBO in each class."""
         return 0.0
@@ -115,6 +119,9 @@ class ModeWithFittedMargin(ModeWithMargin):
         weights = self.margin.coefficients(q) * phi.unsqueeze(-3)
         stats = super().block_stats(weights.flatten(-3, -2), None, reduced).unflatten(-3, (len(self.mixing), -1))
         return (stats @ self.mixing.mT[:, None]).sum(-4)
+
+    def own_stats(self, q: Tensor, reduced: Tensor) -> Tensor:
+        return torch.einsum("pst,pm,ltm->lsm", self.mixing, self.margin.coefficients(q[:, None])[:, 0], reduced)
 
     def moved(self, q: Any, stats: Tensor, move: Tensor) -> tuple[Tensor, Tensor]:
         """``q`` and ``stats`` once each class's margins have all been moved by ``move`` (..., J)."""

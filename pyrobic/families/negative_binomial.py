@@ -30,5 +30,11 @@ class NegativeBinomial(Family):
         dispersion = dispersion.clamp_min(LEAST_DISPERSION)
         return dist.NegativeBinomial(1 / dispersion, logits=(mean * dispersion * exposure).log(), validate_args=False)
 
+    def adapt(self, data: Data) -> dict[str, Any]:
+        # A single block's dispersion includes the differences between blocks, so each block's own is smaller. With
+        # as wide a prior as the mean's, a block of zeros would be put down to dispersion and not to a small mean.
+        weak = super().adapt(data)
+        return {"mean": [weak["mean"][0], weak["mean"][1] - 2.0], "sd": [weak["sd"][0], 1.5]}
+
     def check_support(self, data: Data) -> None:
         check_counts(data, self.name)

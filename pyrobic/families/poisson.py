@@ -52,15 +52,11 @@ class Poisson(ConjugateFamily):
         return [y]
 
     def constant(self, data: Data) -> float:
-        constant = -data.profile(log_factorials=True).log_factorials
-        if (exposure := data.exposure) is None:
-            return constant
-
         def counted_log_exposure(piece: Piece) -> float:
-            t = exposure.at(*piece.locate())
-            return float(np.nansum(piece.y * np.log(t, out=np.zeros_like(t), where=t > 0)))
+            return float(np.nansum(piece.y * np.log(np.where(piece.beside > 0, piece.beside, 1.0))))
 
-        return constant + sum(data.cells.map(counted_log_exposure))
+        exposures = [] if data.exposure is None else data.cells.map_with(data.exposure, counted_log_exposure)
+        return sum(exposures) - data.profile(log_factorials=True).log_factorials
 
     def estimate(self, stats: Tensor) -> Tensor:
         exposure, count = stats.clamp_min(0.0).unbind(-1)

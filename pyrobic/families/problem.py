@@ -88,10 +88,11 @@ class Problem:
     def _modes_at(self, rows: np.ndarray, cols: np.ndarray) -> tuple[Mode, Mode]:
         return self.modes[ROWS].take(torch.from_numpy(rows)), self.modes[COLS].take(torch.from_numpy(cols))
 
-    def widened(self) -> Problem:
-        """The same problem with its products in float64."""
-        backend = self.backend._replace(dtype=torch.float64)
-        return replace(self, backend=backend, products=self.family.products(self.data, backend, margins_of(self.modes)))
+    def with_new_products(self, dtype: torch.dtype | None = None) -> Problem:
+        """The same problem with its products made anew, in another precision if one is given."""
+        backend = self.backend._replace(dtype=dtype or self.backend.dtype)
+        products = self.family.products(self.data, backend, margins_of(self.modes))
+        return replace(self, backend=backend, products=products)
 
 
 def make_problem(
