@@ -152,7 +152,7 @@ def fit(
     with progress_bar(problem.meter, progress, f"fitting ({method})"):
         outcome = infer(problem, recipe)
         if dtype is None and too_narrow(problem, outcome.state):
-            problem = problem.widened()
+            problem = problem.with_new_products(torch.float64)
             outcome = infer(problem, recipe)
     result = Fit(make_record(problem, recipe, outcome), problem.data)
     if not result.converged and recipe.max_iter and recipe.tol:

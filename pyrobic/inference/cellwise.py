@@ -104,3 +104,9 @@ def full_elbo(problem: Problem, state: State) -> tuple[float, State]:
     if not problem.family.exact:
         state = Cellwise(problem).scored(state)
     return float(elbo(problem, state)), state
+
+
+def first_state(problem: Problem, rows: Members, cols: Members) -> State:
+    """Theta and pi from these memberships, on the cells themselves where the statistics are only bins."""
+    state = cavi.start(problem, rows, cols)
+    return state if problem.family.exact else Cellwise(problem).update(state)

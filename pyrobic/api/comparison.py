@@ -1,0 +1,187 @@
+"""``pyrobic.compare``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrobic.api.arguments import choice, make_recipe, number
+from pyrobic.api.progress import progress_bar
+from pyrobic.api.result import Fit
+from pyrobic.data.data import as_data
+from pyrobic.families.problem import Problem, make_problem
+from pyrobic.inference import driver
+from pyrobic.inference.alignment import adjusted_rand_index, aligned
+from pyrobic.inference.cellwise import first_state
+from pyrobic.inference.recipe import Recipe
+from pyrobic.inference.state import State
+from pyrobic.meter import Reading
+from pyrobic.results.record import make_record
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+METHODS = ("cavi", "svi", "natural")
+
+
+class _Run(NamedTuple):
+    method: str
+    seed: int
+    fit: Fit
+    readings: list[Reading]
+    finished: float  # the ELBO that CAVI reaches from its result
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of ``pyrobic.compare``.
+
+    Attributes
+    ----------
+    table
+        One line for each method and seed. Its ``gap``, label agreement and ``theta_error`` (the largest difference,
+        once classes are aligned) are measured from the best run with the same seed.
+    fits
+        Each method's best fit.
+    traces
+        The full-data ELBO of each run against seconds and passes over the data.
+    tolerance
+        The gap, in nats, within which a run counts as having reached the best ELBO.
+    """
+
+    table: pd.DataFrame
+    fits: dict[str, Fit]
+    traces: pd.DataFrame
+    tolerance: float
+
+    def plot(self, ax: Sequence[Axes] | None = None) -> Figure:
+        """Draw the gap to the best ELBO against seconds and against passes, on two axes."""
+        from pyrobic.plots.comparison import plot_comparison
+
+        return plot_comparison(self.traces, self.tolerance, ax)
+
+    def __repr__(self) -> str:
+        layouts = {"elbo": "{:,.2f}", "gap": "{:,.2f}", "finished_gap": "{:,.2f}", "passes": "{:,.0f}"}
+        formatters = {name: layout.format for name, layout in layouts.items()}
+        table = self.table.to_string(index=False, formatters=formatters, float_format="{:.3g}".format, na_rep="-")
+        return f"{table}\n\nA run has reached the best ELBO if its gap is at most {self.tolerance:.3g} nats."
+
+
+def compare(
+    data: Any,
+    family: Any,
+    n_classes: Any,
+    methods: Sequence[str] = METHODS,
+    *,
+    init: Any = "spectral",
+    seeds: int | Sequence[int] | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    max_iter: int | None = None,
+    exposure: Any = None,
+    unlisted: str | None = None,
+    progress: bool | None = None,
+    **model: Any,
+) -> Comparison:
+    """Run several methods on the same data and model, from the same start.
+
+    Each is scored on its own final theta and memberships. Making the start and evaluating the ELBO are not timed.
+
+    Parameters
+    ----------
+    data, family, n_classes, init, exposure, unlisted, progress
+        As in ``fit``. The default start is one unrefined spectral start.
+    methods
+        Any of ``"cavi"``, ``"svi"`` and ``"natural"``.
+    seeds, seed
+        Several seeds, or how many to count up from ``seed``. Each gives one start, which all methods share.
+    tolerance
+        The gap in nats that counts as reaching the best ELBO. The default is 0.002 for each row and column, or 1
+        if that is more.
+    options
+        Further arguments of ``fit`` for each method, such as ``{"svi": {"batch_size": (200, 100)}}``.
+    max_iter
+        For every method that ``options`` gives none.
+    **model
+        ``margins``, ``prior``, ``device`` and ``dtype``, as in ``fit``.
+    """
+    methods = [choice("methods", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)]
+    seeds = range(seed, seed + (1 if seeds is None else seeds)) if isinstance(seeds, int | None) else list(seeds)
+    for argument, values in (("methods", methods), ("seeds", seeds)):
+        if not values or len(set(values)) < len(values):
+            raise ValueError(f"{argument} must hold at least one entry, and none twice")
+    options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
+    if any({"model", "init", "seed"} & set(own) for own in options.values()):
+        raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
+    problem = make_problem(as_data(data, exposure, unlisted), family, **model)
+    tolerance = max(1.0, 0.002 * sum(problem.data.shape)) if tolerance is None else number("tolerance", tolerance, 0)
+
+    def recipe(method: str, seed: int, **own: Any) -> Recipe:
+        return make_recipe(problem, n_classes, method, init=init, seed=seed, **own)
+
+    runs: list[_Run] = []
+    with progress_bar(problem.meter, progress, "comparing"):
+        for one in seeds:
+            recipes = [recipe(m, one, **{"max_iter": max_iter, **options.get(m, {})}) for m in methods]
+            plain = recipe("cavi", one)
+            start = driver.begin(problem, plain).state
+            if model.get("dtype") is None and driver.too_narrow(problem, driver.run_cavi(problem, plain, start).state):
+                problem = problem.with_new_products(torch.float64)
+            runs += [_run(problem, own, plain, start, warm_up=not runs) for own in recipes]
+    best = {one: max((run for run in runs if run.seed == one), key=lambda run: run.fit.elbo) for one in seeds}
+    traces = [
+        (run.method, run.seed, *reading, best[run.seed].fit.elbo - reading.elbo)
+        for run in runs
+        for reading in run.readings
+    ]
+    return Comparison(
+        pd.DataFrame([_line(run, best[run.seed], tolerance) for run in runs]),
+        {m: max((run.fit for run in runs if run.method == m), key=lambda fit: fit.elbo) for m in methods},
+        pd.DataFrame(traces, columns=["method", "seed", *Reading._fields, "gap"]),
+        tolerance,
+    )
+
+
+def _run(problem: Problem, recipe: Recipe, plain: Recipe, start: State, warm_up: bool) -> _Run:
+    method = driver.METHODS[recipe.method]
+    if warm_up:  # so that imports and first calls are not timed
+        method(problem, replace(recipe, max_iter=1), start)
+    problem = problem.with_new_products()  # products remember their last weights, which must not favour a later run
+    problem.meter.reset()
+    outcome = method(problem, recipe, start)
+    readings = problem.meter.readings
+    finished = driver.run_cavi(problem, plain, first_state(problem, *outcome.state.members)).trace[-1]
+    problem.meter.reset()
+    fit = Fit(make_record(problem, recipe, outcome), problem.data)
+    return _Run(recipe.method, recipe.seed, fit, readings[: len(outcome.trace)], finished)
+
+
+def _line(run: _Run, best: _Run, tolerance: float) -> dict[str, Any]:
+    fit, reference = run.fit, best.fit
+    close = [reading for reading in run.readings if reading.elbo >= reference.elbo - tolerance]
+    theta = fit.family.theta(aligned(reference.state, fit.state).params).numpy()
+    if run.finished > fit.elbo + tolerance:
+        status = "not converged"
+    else:
+        status = "best optimum" if max(run.finished, fit.elbo) >= reference.elbo - tolerance else "another optimum"
+    return {
+        "method": run.method,
+        "seed": run.seed,
+        "elbo": fit.elbo,
+        "gap": reference.elbo - fit.elbo,
+        "seconds": run.readings[-1].seconds,
+        "passes": run.readings[-1].passes,
+        "seconds_to_best": close[0].seconds if close else np.nan,
+        "row_ari": adjusted_rand_index(reference.row_labels, fit.row_labels),
+        "col_ari": adjusted_rand_index(reference.col_labels, fit.col_labels),
+        "theta_error": float(np.abs(theta - reference.theta).max()),
+        "finished_gap": reference.elbo - run.finished,
+        "status": status,
+    }
