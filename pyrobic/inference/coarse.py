@@ -37,7 +37,7 @@ def search_coarse_to_fine(problem: Problem, settings: Settings, rng: np.random.G
             return Search(problem, settings, rng).run()
         lines = [_some_lines(problem, mode, sizes[mode], rng) for mode in (ROWS, COLS)]
         search = Search(problem.afresh(*lines), settings, rng)
-        state = search.climb(search.enter(search.first_starts())).state
+        state = search.climb_from(search.first_starts()).state
         if search.doubt(state) < DOUBT and state.n_classes != (1, 1):
             return Search(problem, settings, rng).run([_extended(problem, lines, state)])
         wanted = [2.5 * want for want in wanted]

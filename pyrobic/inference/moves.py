@@ -81,29 +81,60 @@ class Mixture:
 
     @cached_property
     def _halves(self) -> list[tuple[float, Tensor]]:
-        """For each class, the gain of splitting it and the share of each line that the new class takes."""
+        """For each class, the gain of its best split and the share of each line that the new class takes."""
         phi, q = self.members
-        margins = None if q is None else q.movedim(-2, 0)[:, :, None]
-        if phi.numel() <= SPLIT_CELLS:
-            gains, shares = self._split(self.lines, phi[:, None], margins, self.reduced)
-            return list(zip(gains.tolist(), shares, strict=True))
-        halves = []
-        for k, weights in enumerate(phi):
-            own = (weights >= 0.05 * weights.max()).nonzero()[:, 0]
-            margin = None if margins is None else margins[k : k + 1, ..., own]
-            gains, shares = self._split(self.lines.take(own), weights[None, None, own], margin, self.reduced[..., own])
-            halves.append((float(gains), torch.full_like(weights, 0.5).index_copy_(0, own, shares[0])))
-        return halves
+        tries = [(k, -1) for k in range(self.count)] + self._outliers()
+        best = [(-np.inf, phi[0])] * self.count
+        small = phi.numel() <= SPLIT_CELLS
+        for batch in [tries] if small else [[one] for one in tries]:
+            classes, seeds = (torch.tensor(part, device=phi.device) for part in zip(*batch, strict=True))
+            weights, margins = phi[classes, None], None if q is None else q.movedim(-2, 0)[classes, :, None]
+            seeded = torch.arange(self.lines.size, device=phi.device) == seeds[:, None, None]
+            if small:
+                gains, shares = self._split(self.lines, weights, margins, self.reduced, seeded)
+            else:
+                own = (weights[0, 0] >= 0.05 * weights.max()).nonzero()[:, 0]
+                margins = None if margins is None else margins[..., own]
+                gains, taken = self._split(
+                    self.lines.take(own), weights[..., own], margins, self.reduced[..., own], seeded[..., own]
+                )
+                shares = torch.full_like(weights[0], 0.5 * (batch[0][1] < 0)).index_copy_(1, own, taken)
+            for (k, _), gain, share in zip(batch, gains.tolist(), shares, strict=True):
+                best[k] = (gain, share) if gain > best[k][0] else best[k]
+        return best
 
-    def _split(self, lines: Mode, weights: Tensor, parent_q: Tensor | None, reduced: Tensor) -> tuple[Tensor, Tensor]:
-        """Fit two classes to each of a batch of weighted sets of lines, (batch, 1, lines)."""
+    def _outliers(self) -> list[tuple[int, int]]:
+        """The classes that hold a line far from the others, with that line. Halving would not find so small a class."""
+        phi, q = self.members
+        lines = self.lines.own_stats(None if q is None else (q * phi).sum(-2), self.reduced)
+        stats, lines = self.problem.family.contrasts(self.stats, 2), self.problem.family.contrasts(lines, 1)
+        means = (stats[..., 1:] / stats[..., :1].clamp_min(1e-100)).flatten(1)
+        weights = lines[:, :1]
+        squares = torch.addcmul(lines[:, 1:], weights, (means.T @ phi).view_as(lines[:, 1:]), value=-1).square_()
+        squares = squares.div_(weights + 0.01 * weights.mean() + 1e-100).flatten(0, 1)
+        variances = squares @ phi.T / (self.sizes + 1e-100)
+        distances = ((variances + 0.01 * variances.mean() + 1e-100).reciprocal_().T @ squares).mul_(phi)
+        farthest, which = distances.max(1)
+        # About the most that the chi-squared distance of an ordinary line reaches.
+        reach = np.log(self.lines.size) + 3
+        ordinary = len(squares) + 2 * np.sqrt(len(squares) * reach) + 2 * reach
+        pairs = zip(farthest.tolist(), which.tolist(), strict=True)
+        return [(k, line) for k, (distance, line) in enumerate(pairs) if distance > ordinary]
+
+    def _split(
+        self, lines: Mode, weights: Tensor, parent_q: Tensor | None, reduced: Tensor, seeded: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Fit two classes to each of a batch of weighted sets of lines, (batch, 1, lines).
+
+        The second class starts as the line that ``seeded`` marks, or else as a random half.
+        """
         family = self.problem.family
-        sizes = weights.sum(-1, keepdim=True).clamp_min(1e-100)
-        odds = self.problem.tensor(self.rng.standard_normal(lines.size))
+        sizes, halved = weights.sum(-1, keepdim=True).clamp_min(1e-100), ~seeded.any(-1, keepdim=True)
+        odds = torch.where(halved, self.problem.tensor(self.rng.standard_normal(lines.size)), seeded.double() - 0.5)
         q, params = parent_q, None
         for step in range(HALVING_STEPS + MIXTURE_STEPS + 1):
             if step <= HALVING_STEPS:
-                share = (odds > (weights * odds).sum(-1, keepdim=True) / sizes).to(odds.dtype)
+                share = (odds > (weights * odds).sum(-1, keepdim=True) / sizes * halved).to(odds.dtype)
             else:
                 share = odds.sigmoid()
             taken = weights * share

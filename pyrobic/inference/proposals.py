@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from torch import Tensor
 
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.problem import Problem
+from pyrobic.inference.cavi import class_logits, memberships
 from pyrobic.inference.moves import Mixture, Move
 from pyrobic.inference.starts import Start
-from pyrobic.inference.state import Members
+from pyrobic.inference.state import Members, State
 
 LEAST_GAIN = 1e-2
 """Nats by which a move must improve a fit to count."""
@@ -19,6 +22,9 @@ SWAP_RATIO = 0.5
 
 Predictions hold the other classes and the other mode still, so they understate a move.
 """
+
+
+COOLING_SWEEPS = 6
 
 
 def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:
@@ -79,6 +85,19 @@ def _steps(mixture: Mixture, counts: range) -> list[tuple[Move, ...]]:
         for move in steps[-1]:
             used.update(move.classes)
             count += 1 if move.kind == "split" else -1
+
+
+def melted(problem: Problem, state: State, rng: np.random.Generator) -> Start:
+    """The memberships after they have been blurred by a temperature and slowly cooled.
+
+    In sparse data a few rows and columns can hold each other in the wrong classes. This frees all such knots at once.
+    """
+    for coolness in np.geomspace(rng.uniform(0.2, 0.7), 1, COOLING_SWEEPS, endpoint=False):
+        for mode in (ROWS, COLS):
+            logits, q = class_logits(problem, mode, state, problem.reduce(mode, *state.members[1 - mode]))
+            members = Members(memberships(logits * coolness), q)
+            state = state.with_side(mode, state.sides[mode]._replace(members=members))
+    return state.members
 
 
 def kick(mixtures: Sequence[Mixture], ranges: Sequence[range], rng: np.random.Generator) -> Start:

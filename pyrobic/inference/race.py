@@ -31,6 +31,7 @@ BATCH_CELLS = 1 << 22
 class Entry(NamedTuple):
     score: float
     state: State
+    finished: bool  # False if the race was called before it converged
 
 
 class Referee:
@@ -40,16 +41,23 @@ class Referee:
         self.criterion, self.problem, self.max_sweeps = criterion, criterion.problem, max_sweeps
         self.seen: dict[tuple[int, int], float] = {}
 
-    def race(self, starts: Sequence[Start], bar: float = -math.inf, grace: int = 0) -> Entry | None:
-        """The winner, if it beats ``bar``. No candidate is dropped in the first ``grace`` sweeps."""
+    def race(
+        self, starts: Sequence[Start], bar: float = -math.inf, grace: int = 0, enough: float = math.inf
+    ) -> Entry | None:
+        """The winner, if it beats ``bar``.
+
+        No candidate is dropped in the first ``grace`` sweeps. After ``enough`` sweeps, the first to pass the bar wins.
+        """
         largest = max((rows.phi.numel() + cols.phi.numel() for rows, cols in starts), default=1)
         per_batch = max(1, BATCH_CELLS // largest)
         winner = None
         for first in range(0, len(starts), per_batch):
-            winner = self._heat(starts[first : first + per_batch], winner.score if winner else bar, grace) or winner
+            winner = (
+                self._heat(starts[first : first + per_batch], winner.score if winner else bar, grace, enough) or winner
+            )
         return winner
 
-    def _heat(self, starts: Sequence[Start], bar: float, grace: int) -> Entry | None:
+    def _heat(self, starts: Sequence[Start], bar: float, grace: int, enough: float) -> Entry | None:
         problem = self.problem
         rows, cols = (stack_sides(problem, members) for members in zip(*starts, strict=True))
         field = start_sides(problem, (rows, cols))
@@ -73,8 +81,11 @@ class Referee:
                 for index, (score, pace) in enumerate(zip(scores, paces, strict=True))
                 if pace > finished and score + LOOKAHEAD * pace > max(bar, scores[leader])
             ]
-            if not running or sweeps >= self.max_sweeps:
-                return Entry(scores[leader], field.run(leader)) if scores[leader] > bar else None
+            over = not running or sweeps >= self.max_sweeps
+            if scores[leader] > bar and (over or sweeps >= enough):
+                return Entry(scores[leader], field.run(leader), over or leader not in running)
+            if over:
+                return None
             kept = sorted({leader, *running})
             if len(kept) < len(counts):
                 index = torch.tensor(kept, device=bounds.device)

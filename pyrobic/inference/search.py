@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.moves import Mixture, Move
-from pyrobic.inference.proposals import LEAST_GAIN, kick, neighbours, promising
+from pyrobic.inference.proposals import LEAST_GAIN, kick, melted, neighbours, promising
 from pyrobic.inference.race import Entry, Referee
 from pyrobic.inference.starts import Start, dirichlet_start, embed, spectral_starts
 from pyrobic.inference.state import State
@@ -31,11 +32,17 @@ RACE_SWEEPS = 200
 FIRST_COUNTS = (2, 4, 8)
 """Class counts of the spectral starts on a side whose count is free."""
 
+GLANCE = 4
+"""Sweeps after which a winner is taken as it is, to be improved by further moves."""
+
 FLAT_SWEEPS = 12
 """Sweeps that a Dirichlet start is given to leave the flat stretch."""
 
-DOUBT = 2e-3
-"""Classes are not clear-cut if more than this share of the labels is expected to be wrong."""
+DOUBT, SMALL_DOUBT, SMALL = 0.08, 0.002, 40_000
+"""Classes are not clear-cut if more than this share of the labels is expected to be wrong.
+
+With few cells single lines sway theta and local optima abound, so there far less doubt is enough.
+"""
 
 NEAR = 25.0
 """Nor are they if a merge would cost fewer nats than this."""
@@ -43,8 +50,10 @@ NEAR = 25.0
 FIELD, FIELD_CELLS = 24, 100_000
 """A round of exploration races this many candidates, or as many as hold this many memberships."""
 
-PATIENCE = 6
-"""Rounds without gain after which the exploration of a small problem ends."""
+PATIENCE, WORTH_GOING_ON = 8, 0.2
+"""The exploration of a small problem ends after this many rounds in a row that gain less than this many nats."""
+
+score_of = attrgetter("score")
 
 
 class Settings(NamedTuple):
@@ -67,27 +76,43 @@ class Search:
         self._mixtures: tuple[State, list[Mixture]] | None = None
 
     def run(self, starts: Sequence[Start] = ()) -> Found:
-        best = self.climb(self.enter(starts or self.first_starts()))
+        best = self.climb_from(starts or self.first_starts())
         if self.ranges != (range(1, 2), range(1, 2)) and (self.effort > 1 or not self.clear_cut(best.state)):
             best = self.explore(best)
         return self.finish(best)
 
-    def enter(self, starts: Sequence[Start], grace: int = 0) -> Entry:
-        winner = self.referee.race(starts, grace=grace)
+    def climb_from(self, starts: Sequence[Start], grace: int = 0) -> Entry:
+        return self.climb(self.enter(starts, grace, max(grace, GLANCE)))
+
+    def enter(self, starts: Sequence[Start], grace: int = 0, enough: float = math.inf) -> Entry:
+        winner = self.referee.race(starts, grace=grace, enough=enough)
         if winner is None:
             raise FloatingPointError("the ELBO is not a number at any start")
-        return self.pruned(winner)
+        return self.pruned(winner, enough)
 
-    def challenge(self, best: Entry, starts: Sequence[Start], grace: int = 0) -> Entry | None:
-        winner = self.referee.race(starts, best.score + LEAST_GAIN, grace)
-        winner = winner and self.pruned(winner)
+    def challenge(self, best: Entry, starts: Sequence[Start], grace: int = 0, enough: float = math.inf) -> Entry | None:
+        winner = self.referee.race(starts, best.score + LEAST_GAIN, grace, enough)
+        winner = winner and self.pruned(winner, enough)
         return winner if winner and winner.score > best.score + LEAST_GAIN else None
 
     def climb(self, best: Entry) -> Entry:
-        """Make the moves that are predicted to gain, for as long as they do."""
-        while better := self.challenge(best, promising(self.mixtures(best.state), self.ranges)):
-            best = better
-        return best
+        """Make the moves that are predicted to gain, for as long as they do.
+
+        A fit with surplus classes converges slowly, so moves are tried on it long before it has.
+        """
+        sweeps = GLANCE
+        while True:
+            starts = promising(self.mixtures(best.state), self.ranges)
+            if best.finished:
+                if not (better := self.challenge(best, starts, enough=GLANCE)):
+                    return best
+                best = better
+            elif starts and sweeps < self.referee.max_sweeps:
+                best = self.enter([*starts, best.state.members], enough=sweeps)
+                sweeps += 1
+            else:
+                sweeps *= 4
+                best = self.enter([best.state.members], enough=sweeps)
 
     def finish(self, best: Entry) -> Found:
         """Climb, and try the counts next to the chosen ones even where they are predicted to lose."""
@@ -96,19 +121,28 @@ class Search:
         return Found(best.state, self.referee.seen)
 
     def explore(self, best: Entry) -> Entry:
+        """Kick the better of ``best`` and a fresh start. On small data, also follow a second, independent line."""
         cells = sum(side.phi.numel() for side in best.state.sides)
         field = max(4, min(FIELD, FIELD_CELLS // cells))
         patience = math.ceil(self.effort * max(1, PATIENCE * min(1, FIELD_CELLS / (FIELD * cells))))
-        counts = best.state.n_classes
-        fresh = [dirichlet_start(self.problem, counts, self.rng) for _ in range(field // 2)]
-        fresh += spectral_starts(self.problem, self.embedding, [counts] * (field // 2), self.rng)
-        best = max(best, self.climb(self.enter(fresh, FLAT_SWEEPS)), key=lambda entry: entry.score)
+        best = self.kicked(max(best, self.fresh(best, field), key=score_of), field, patience)
+        for _ in range(int(self.effort) if self.problem.data.n_observed <= SMALL else 0):
+            best = max(best, self.kicked(self.fresh(best, field), field, patience), key=score_of)
+        return best
+
+    def fresh(self, like: Entry, field: int) -> Entry:
+        counts = like.state.n_classes
+        starts = [dirichlet_start(self.problem, counts, self.rng) for _ in range(field // 2)]
+        starts += spectral_starts(self.problem, self.embedding, [counts] * (field // 2), self.rng)
+        return self.climb_from(starts, FLAT_SWEEPS)
+
+    def kicked(self, best: Entry, field: int, patience: int) -> Entry:
         idle = 0
         while idle < patience:
             self._mixtures = None  # new random splits
-            kicks = [kick(self.mixtures(best.state), self.ranges, self.rng) for _ in range(field)]
-            better = self.challenge(best, kicks, 4)
-            idle = 0 if better and better.score > best.score + 0.2 else idle + 1
+            kicks = [kick(self.mixtures(best.state), self.ranges, self.rng) for _ in range(field - 1)]
+            better = self.challenge(best, [*kicks, melted(self.problem, best.state, self.rng)], GLANCE)
+            idle = 0 if better and better.score > best.score + WORTH_GOING_ON else idle + 1
             best = self.climb(better) if better else best
         return best
 
@@ -121,14 +155,14 @@ class Search:
 
     def clear_cut(self, state: State) -> bool:
         mixtures = [mix for mix, counts in zip(self.mixtures(state), self.ranges, strict=True) if counts[-1] > 1]
-        return self.doubt(state) <= DOUBT and all(
+        return self.doubt(state) <= (DOUBT if self.problem.data.n_observed > SMALL else SMALL_DOUBT) and all(
             mix.splits[0].gain <= self.criterion.chance(mix.other_count)
             and mix.removals
             and mix.removals[0].gain < -NEAR
             for mix in mixtures
         )
 
-    def pruned(self, entry: Entry) -> Entry:
+    def pruned(self, entry: Entry, enough: float) -> Entry:
         """Without the classes that no line prefers, as far as the counts may fall."""
         members, changed = [], False
         for mixture, counts in zip(self.mixtures(entry.state), self.ranges, strict=True):
@@ -138,7 +172,7 @@ class Search:
                 empty = (labelled == 0).nonzero()[: mixture.count - counts[0], 0].tolist()
             members.append(mixture.apply([Move(0.0, "dissolve", (k,)) for k in empty]) if empty else mixture.members)
             changed |= bool(empty)
-        return self.enter([(members[ROWS], members[COLS])]) if changed else entry
+        return self.enter([(members[ROWS], members[COLS])], enough=enough) if changed else entry
 
     def mixtures(self, state: State) -> list[Mixture]:
         if self._mixtures is None or self._mixtures[0] is not state:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.modes import Mode, ModeWithFittedMargin
+from pyrobic.families.modes import Mode
 from pyrobic.families.problem import Problem
 from pyrobic.inference.alignment import matching
 from pyrobic.inference.state import Members
@@ -78,12 +78,9 @@ def embed(problem: Problem, rank: int, rng: np.random.Generator) -> list[Tensor]
     ones, margins = [phi for phi, _ in single], [q for _, q in single]
 
     def line_stats(mode: int, w: Tensor) -> Tensor:
-        q, lines = margins[1 - mode], problem.modes[mode]
-        reduced = problem.reduce(mode, w, q)
-        if isinstance(lines, ModeWithFittedMargin):
-            coefficients = lines.margin.coefficients(lines.first)[:, 0]
-            reduced = torch.einsum("pst,pm,ltm->lsm", lines.mixing, coefficients, reduced)
-        return problem.family.contrasts(reduced, 1)
+        own = margins[mode]
+        reduced = problem.reduce(mode, w, margins[1 - mode])
+        return problem.family.contrasts(problem.modes[mode].own_stats(None if own is None else own[:, 0], reduced), 1)
 
     totals = [line_stats(mode, ones[1 - mode])[0] for mode in (ROWS, COLS)]
     if len(totals[ROWS]) == 1:  # a single level: the lines cannot be told apart
@@ -97,15 +94,22 @@ def embed(problem: Problem, rank: int, rng: np.random.Generator) -> list[Tensor]
         mode = step % 2
         reduced = line_stats(mode, vectors * scales[1 - mode])
         residuals = torch.addcmul(reduced[:, 1:], expected, reduced[:, :1], value=-1).mul_(scales[mode])
-        if balance is None:  # random projections measure how much each statistic varies
-            sizes = torch.linalg.vector_norm(residuals, dim=(0, 2))
-            balance = 1 / (sizes + 0.1 * sizes.mean() + 1e-100)[:, None]
-        residuals = residuals.mul_(balance).flatten(0, 1)
+        if balance is None:  # random projections measure how the statistics vary, together too
+            balance = _whitening(residuals.transpose(0, 1).flatten(1))
+        residuals = (residuals * balance if len(balance) == 1 else balance @ residuals).flatten(0, 1)
         squares, rotation = torch.linalg.eigh(residuals @ residuals.T)
         leading = rotation[:, -width:].flip(1).T @ residuals
         vectors = leading / (squares[-width:].flip(0).clamp_min(0.0) + 1e-12 * squares[-1] + 1e-100).sqrt()[:, None]
         embedding[mode] = leading[:rank] * scales[mode]
     return embedding
+
+
+def _whitening(samples: Tensor) -> Tensor:
+    """A matrix that makes the rows of ``samples`` uncorrelated and equally large, without blowing up a tiny one."""
+    sizes = torch.linalg.vector_norm(samples, dim=1)
+    sizes = sizes + 0.1 * sizes.mean() + 1e-100
+    squares, axes = torch.linalg.eigh(samples @ samples.T / sizes / sizes[:, None])
+    return axes.T / sizes * (squares.clamp_min(0.0) + 0.05).rsqrt()[:, None]
 
 
 def kmeans(points: Tensor, counts: Sequence[int], ranks: Sequence[int], rng: np.random.Generator) -> list[Tensor]:

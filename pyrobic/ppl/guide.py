@@ -18,7 +18,8 @@ from torch.distributions import constraints
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi
-from pyrobic.ppl.model import MARGIN_SITES, Batch, BiclusterModel
+from pyrobic.families.margins import MARGIN_SITES
+from pyrobic.ppl.model import Batch, BiclusterModel
 from pyrobic.ppl.module import LocalModule
 from pyrobic.randomness import seeded
 

@@ -18,14 +18,13 @@ from torch.distributions import constraints
 from pyrobic.data.data import as_data
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import fixed_counts
+from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.families.modes import margins_of
 from pyrobic.families.problem import Problem, make_problem
 from pyrobic.ppl.module import LocalModule, local_parameters
 
 MAX_ENUMERATED = 1 << 26
 """The most pairs of a cell and a block in one call. With their gradients they take several gigabytes."""
-
-MARGIN_SITES = ("row_margin", "col_margin")
 
 Batch = Sequence[int | Tensor | None] | None
 """For rows and for columns: how many to draw at random, which to take, or None for all."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import pyro
@@ -17,7 +18,10 @@ class LocalModule(PyroModule):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with local_parameters():
-            return super().__call__(*args, **kwargs)
+            result = super().__call__(*args, **kwargs)
+        for parameter in self.parameters():  # SVI looks for this, which only the store would otherwise set
+            vars(parameter).setdefault("unconstrained", weakref.ref(parameter))
+        return result
 
 
 def local_parameters() -> Any:

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import pyrobic
+from benchmarks import planted as problems
+from pyrobic.inference import coarse
+from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real
+
+
+@pytest.mark.parametrize("seed", [500, 501])
+@pytest.mark.parametrize("family", CONJUGATE)
+def test_the_search_reaches_the_optimum_of_the_true_labels(family, seed):
+    problem, counts = problems.random_problem(family, seed)
+    options = {"exposure": problem.exposure, "seed": seed}
+    reference = pyrobic.fit(problem.y, family, counts, init=problem.labels, **options)
+    assert pyrobic.fit(problem.y, family, counts, **options).elbo > reference.elbo - 1
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_it_finds_many_unequal_classes_where_a_dirichlet_start_does_not(prior):
+    problem = problems.dense("bernoulli", (1000, 800), (12, 10), 0.3, 0.7, ratio=10, seed=7)
+    true, found, single = (
+        pyrobic.fit(problem.y, "bernoulli", (12, 10), prior=prior, init=init, tol=1e-5)
+        for init in (problem.labels, "search", "dirichlet")
+    )
+    assert found.elbo > true.elbo - 1 > single.elbo
+    assert (np.diff(np.bincount(found.row_labels)) <= 0).all()
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("family", THETAS)
+def test_the_true_counts_are_chosen_and_noise_gives_one_block(family, prior):
+    fit = pyrobic.fit(planted(family, (90, 70), observed_rate=0.8).y, family, prior=prior, effort=0.3)
+    assert fit.n_classes == (3, 2)
+    criterion = "elbo" if prior else "icl"
+    assert fit.selection.iloc[0].tolist() == [3, 2, getattr(fit, criterion), True]
+    assert fit.selection[criterion].idxmax() == 0
+    assert {(4, 2), (2, 2), (3, 3), (3, 1)} <= set(map(tuple, fit.selection.to_numpy()[:, :2]))
+    noise = pyrobic.simulate(family, [THETAS[family][0][:1]], (40, 30))
+    assert pyrobic.fit(noise.y, family, prior=prior, effort=0.1).n_classes == (1, 1)
+
+
+def test_classes_that_differ_in_no_total_are_found():
+    rows, cols = np.arange(200) % 2, np.arange(160) % 2
+    y = np.random.default_rng(0).random((200, 160)) < np.where(rows[:, None] == cols, 0.6, 0.4)
+    fit = pyrobic.fit(y, "bernoulli")
+    assert fit.n_classes == (2, 2)
+    assert ari(rows, fit.row_labels) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "expected"),
+    [((None, 2), (3, 2)), ((range(2, 9), None), (3, 2)), ((range(1, 3), range(2, 4)), (2, 2))],
+)
+def test_counts_stay_within_their_ranges(n_classes, expected):
+    fit = pyrobic.fit(planted("poisson").y, "poisson", n_classes)
+    assert fit.n_classes == expected
+    assert ("ceiling of 2" in fit.summary()) == (expected == (2, 2))
+
+
+def test_reaching_the_default_ceiling_is_a_warning(monkeypatch):
+    monkeypatch.setattr("pyrobic.families.counts.FREE_CLASSES", 2)
+    with pytest.warns(pyrobic.FitWarning, match="ceiling of 2"):
+        pyrobic.fit(planted("poisson").y, "poisson", (None, 2))
+
+
+def test_equal_partitions_get_equal_labels():
+    rows, cols = np.arange(60) % 3, np.arange(40) % 2  # classes of equal size
+    y = np.random.default_rng(0).poisson(np.array(THETAS["poisson"])[rows][:, cols])
+    for seed in range(5):
+        fit = pyrobic.fit(y, "poisson", (3, 2), seed=seed)
+        assert (fit.row_labels == rows).all()
+        assert (fit.col_labels == cols).all()
+
+
+@pytest.mark.parametrize("name", ["house_votes84", "fungus_tree", "fraction_subtraction"])
+def test_the_seed_hardly_matters_on_real_data(name):
+    fits = [pyrobic.fit(real(name), "bernoulli", seed=seed) for seed in range(4)]
+    assert np.ptp([fit.elbo for fit in fits]) <= 3
+    for fit in fits:
+        assert (len(set(fit.row_labels)), len(set(fit.col_labels))) == fit.n_classes
+
+
+def test_icl_chooses_at_least_as_well_as_the_counts_of_r_on_fungus_tree():
+    y = real("fungus_tree")
+    best = max(pyrobic.fit(y, "bernoulli", (4, 4), seed=seed).icl for seed in range(3))
+    fit = pyrobic.fit(y, "bernoulli", criterion="icl")
+    assert fit.n_classes == (4, 4) or fit.icl > best
+
+
+@pytest.mark.parametrize("method", ["cavi", "natural", "svi"])
+@pytest.mark.parametrize("init", ["search", "spectral"])
+def test_known_labels_hold_and_name_the_classes(init, method):
+    data = planted("bernoulli", (40, 50))
+    labels = (data.row_labels + 1) % 3
+    known = np.where(np.arange(40) < 12, labels, -1)
+    known[0] = (labels[0] + 1) % 3  # against the data
+    fit = pyrobic.fit(data.y, "bernoulli", (3, 2), init=init, method=method, known_rows=known, known_cols={0: 1})
+    assert fit.phi1[0, known[0]] == fit.phi2[0, 1] == 1
+    assert (fit.row_labels[1:] == labels[1:]).all()
+
+
+def test_known_labels_with_free_counts():
+    data = planted("poisson")
+    fit = pyrobic.fit(data.y, "poisson", known_rows={0: 2})
+    assert fit.n_classes == (3, 2)
+    assert ((fit.row_labels == 2) == (data.row_labels == data.row_labels[0])).all()
+
+
+@pytest.mark.parametrize("n_classes", [(4, 2), None])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sp.csr_array])
+def test_a_rare_class_that_the_submatrix_missed_is_found(form, n_classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows, cols = np.r_[3, 3, 3, np.arange(2997) % 3], np.arange(1500) % 2
+    y = rng.random((3000, 1500), np.float32) < np.array([[0.7, 0.4], [0.4, 0.7], [0.3, 0.3], [0.7, 0.7]])[rows][:, cols]
+    sizes = []
+    monkeypatch.setattr(
+        coarse, "_some_lines", lambda problem, mode, size, rng: sizes.append(size) or np.arange(size) + 3
+    )
+    fit = pyrobic.fit(form(y), "bernoulli", n_classes)
+    assert sizes or form is sp.csr_array
+    assert ari(rows, fit.row_labels) == ari(cols, fit.col_labels) == 1

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import pyrobic
+from tests.helpers import CONJUGATE, PRIORS, ari, planted
+from tests.reference import random_memberships
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize(("family", "margins"), [*((name, None) for name in CONJUGATE), ("poisson", "both")])
+@pytest.mark.parametrize("shape", [(20, 15), (15, 20)])
+def test_a_full_natural_step_of_size_one_is_a_sweep(family, margins, prior, shape):
+    y = planted(family, shape, observed_rate=0.8).y
+    options = {"init": random_memberships(shape, (3, 2)), "prior": prior, "margins": margins, "max_iter": 4, "tol": 0}
+    cavi = pyrobic.fit(y, family, **options)
+    natural = pyrobic.fit(y, family, method="natural", batch_size=shape, step_size=1, **options)
+    np.testing.assert_allclose(natural.elbo_trace, cavi.elbo_trace, rtol=1e-11)
+    np.testing.assert_allclose(natural.phi1, cavi.phi1, atol=1e-9)
+    np.testing.assert_allclose(natural.theta, cavi.theta, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("svi", {"batch_size": (40, 30)}),
+        ("svi", {"batch_size": (40, 30), "loss": "enumerated", "prior": None}),
+        ("natural", {"batch_size": 10}),
+    ],
+)
+def test_minibatches_recover_the_classes_and_report_the_full_elbo(method, options):
+    from pyro.infer import TraceEnum_ELBO
+
+    truth = planted("poisson", (90, 70))
+    y = sp.csr_array(truth.y)
+    noisy = [np.where(np.arange(len(z)) % 2, z, 0) for z in (truth.row_labels, truth.col_labels)]
+    fit = pyrobic.fit(y, "poisson", (3, 2), method=method, init=noisy, **options)
+    assert fit.converged
+    assert ari(truth.row_labels, fit.row_labels) == 1
+    assert fit.elbo == pytest.approx(
+        pyrobic.fit(y, "poisson", (3, 2), prior=options.get("prior", "weak")).elbo, rel=1e-3
+    )
+    model, guide = fit.to_pyro()
+    draws = [-TraceEnum_ELBO(max_plate_nesting=2).loss(model, guide) for _ in range(40)]
+    assert np.mean(draws) == pytest.approx(fit.elbo, abs=1e-6 + 5 * np.std(draws) / np.sqrt(40))
+
+
+def test_svi_records_its_loss_and_its_start():
+    small, large = (
+        pyrobic.fit(planted("bernoulli", shape).y, "bernoulli", (3, 2), method="svi", max_iter=0)
+        for shape in ((30, 20), (300, 200))
+    )
+    assert (small.loss, large.loss) == ("enumerated", "factored")
+    assert "svi with the factored loss, started from CAVI's search" in large.summary()
+
+
+def test_svi_refuses_a_batch_that_memory_could_not_hold():
+    y = sp.csr_array(np.eye(3000, dtype=bool))
+    with pytest.raises(ValueError, match="batch_size"):
+        pyrobic.fit(y, "bernoulli", (4, 4), method="svi", init="dirichlet", loss="enumerated", batch_size=3000)
