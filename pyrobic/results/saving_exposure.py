@@ -17,12 +17,12 @@ MOST_CELLS = 1 << 25
 
 
 def write_exposure(exposure: Storage | None) -> tuple[dict[str, Any], Arrays]:
-    if isinstance(exposure, DenseStorage):  # a broadcast dimension is written once
-        exposure = DenseStorage(exposure.array[tuple(slice(None if step else 1) for step in exposure.array.strides)])
+    exposure = exposure and exposure.compact()
     if exposure is None or exposure.stored > MOST_CELLS:
         return {"layout": "omitted"}, {}
     if exposure.stored == exposure.size:
-        return {"layout": "matrix"}, {"exposure/values": exposure.at(*np.ix_(*map(np.arange, exposure.shape)))}
+        lines = [np.arange(size) for size in exposure.shape]
+        return {"layout": "matrix"}, {"exposure/values": exposure.take(*lines).at(*np.ix_(*lines))}
     rows, cols, values = map(np.concatenate, zip(*exposure.map(_listed), strict=True))
     arrays = {"exposure/rows": rows, "exposure/cols": cols, "exposure/values": values.astype(np.float64)}
     return {"layout": "list", "unlisted": "zero" if exposure.unlisted_zeros else "missing"}, arrays
