@@ -28,7 +28,7 @@ class Fit(Predictor):
         names: bool | None = None,
         raw: bool = False,
         cmap: Any = None,
-        resolution: int = 300,
+        resolution: int | None = None,
     ) -> Figure:
         """Draw the matrix with its rows and columns sorted by class. Missing cells are grey.
 
@@ -44,7 +44,7 @@ class Fit(Predictor):
             A Matplotlib colour map, or its name.
         resolution
             About the most pixels on each side. Beyond it, a pixel shows the mean of neighbouring cells of one block,
-            or their most common level.
+            or their most common level. By default a side of more than 600 lines gets 300 pixels.
 
         Returns
         -------
@@ -119,7 +119,22 @@ class Fit(Predictor):
     def to_arviz(
         self, *, draws: int = 1000, chains: int = 1, cells: int = 10_000, labels: bool = False, seed: int = 0
     ) -> Any:
-        """The posterior, with predictive draws and log-likelihoods, for ArviZ."""
+        """The fit as an ``InferenceData`` (ArviZ 0.23) or a ``DataTree`` (ArviZ 1.x). It must have a prior.
+
+        Parameters
+        ----------
+        draws
+            Draws in each chain. A Gibbs fit gives its own draws, thinned to at most this many.
+        chains
+            Each chain after the first is a new, independent run, with its classes aligned to the fit's. A Gibbs fit
+            always gives all of its own chains.
+        cells
+            The most cells in the cell-wise groups. Larger data are sampled, in the same way for every fit of them.
+        labels
+            Whether the posterior and the prior also hold each line's label (``z1``, ``z2``) and margin.
+        seed
+            Seeds the draws.
+        """
         from pyrobic.diagnostics.export import to_arviz
 
         return to_arviz(self, draws=draws, chains=chains, cells=cells, labels=labels, seed=seed)

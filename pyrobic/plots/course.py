@@ -73,7 +73,7 @@ def plot_selection(fit: Estimates, ax: Axes | Canvas | None = None) -> Figure:
         spot = _count_grid(ax, table, label)
     else:
         spot = _count_line(ax, table, varied[0] if varied else "n_row_classes", label)
-    chosen = "chosen: {} \N{MULTIPLICATION SIGN} {}".format(*fit.n_classes)
+    chosen = "{}: {} \N{MULTIPLICATION SIGN} {}".format("chosen" if varied else "the only pair tried", *fit.n_classes)
     ax.plot(*spot, "*", markersize=12, color=PALETTE[1], markeredgecolor=INK, markeredgewidth=0.6, label=chosen)
     ax.legend(frameon=False, fontsize=SMALL, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0, handletextpad=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,10 @@ from matplotlib.patches import Patch
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.plots.pixels import Pixels
 from pyrobic.plots.scales import Scale, add_key, level_scale, value_scale
-from pyrobic.plots.style import INK, LONGEST_NAME, MISSING, SMALL, Canvas, axes_for, figure_of, plain
-from pyrobic.plots.ticks import show_classes, show_names
+from pyrobic.plots.style import INK, MISSING, SMALL, Canvas, axes_for, figure_of
+from pyrobic.plots.ticks import room_for_names, show_classes, show_names
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.summary import LINES
-
-NAMED_LINES = 80
-"""A new figure grows to make room for the names of up to this many lines."""
-
-INCHES_PER_LINE, INCHES_PER_CHARACTER = 0.115, 0.055
 
 
 def plot_heatmap(
@@ -30,29 +26,26 @@ def plot_heatmap(
     names: bool | None = None,
     raw: bool = False,
     cmap: Any = None,
-    resolution: int = 300,
+    resolution: int | None = None,
 ) -> Figure:
     """See ``Fit.plot``."""
-    if isinstance(resolution, bool) or not isinstance(resolution, int | np.integer) or resolution < 1:
+    if resolution is not None and not (isinstance(resolution, int | np.integer) and resolution >= 1):
         raise ValueError(f"resolution must be a whole number of at least 1, not {resolution!r}")
     pixels = Pixels(fit, resolution)
     image, scale, label = _image(fit, pixels, raw)
     scale = scale.with_cmap(cmap)
-    ax = axes_for(ax, *_size(fit))
+    (height, left), (width, below) = (room_for_names(fit, mode, names) for mode in (ROWS, COLS))
+    ax = axes_for(ax, max(width, 5.4) + left + 1.6, max(height, 4.2) + below + 0.6)
     rows, cols = pixels.bands
     ax.pcolormesh(cols.edges, rows.edges, image, cmap=scale.cmap, norm=scale.norm, rasterized=True)
     ax.set(xlim=(0, fit.shape[COLS]), ylim=(fit.shape[ROWS], 0), aspect="auto")
     ax.grid(False)
-    _outline_blocks(ax, fit)
+    _outline_blocks(ax, fit, scale.lines)
     for mode, along in ((ROWS, "y"), (COLS, "x")):
         named = show_names(getattr(ax, f"{along}axis"), fit, mode, pixels.bands[mode].order, names)
         title = f"{LINES[mode]} class" + ("" if named else f" ({fit.shape[mode]:,} {LINES[mode]}s)")
         show_classes(ax, along, fit.class_sizes(mode), title, opposite=named)
-    key = add_key(ax, scale, label)
-    if np.isnan(image).any():
-        swatch = Patch(color=MISSING, label="missing")
-        place = {"loc": "upper left", "bbox_to_anchor": (0, -0.12), "borderaxespad": 0, "borderpad": 0}
-        key.ax.legend(handles=[swatch], frameon=False, fontsize=SMALL, handlelength=1.2, handletextpad=0.6, **place)
+    _note_missing(add_key(ax, scale, label).ax, fit)
     return figure_of(ax)
 
 
@@ -66,22 +59,22 @@ def _image(fit: Estimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray, Scale
     label += ", margins taken out" * adjusted
     if not pixels.merged and np.isin(image[np.isfinite(image)], (0, 1)).all():
         return image, level_scale([0, 1]), label
-    return image, value_scale(image, from_zero=fit.family.discrete), label
+    return image, value_scale(image, fit.family), label
 
 
-def _outline_blocks(ax: Axes, fit: Estimates) -> None:
-    width = float(np.clip(4 / max(fit.n_classes), 0.3, 0.9))  # many thick lines would hide the cells
+def _outline_blocks(ax: Axes, fit: Estimates, colour: str) -> None:
+    width = float(np.clip(8 / max(fit.n_classes), 0.4, 1.1))  # many thick lines would hide the cells
     rows, cols = (np.unique(np.cumsum(fit.class_sizes(mode)))[:-1] for mode in (ROWS, COLS))
-    ax.hlines(rows, 0, fit.shape[COLS], INK, linewidth=width)
-    ax.vlines(cols, 0, fit.shape[ROWS], INK, linewidth=width)
+    ax.hlines(rows, 0, fit.shape[COLS], colour, linewidth=width)
+    ax.vlines(cols, 0, fit.shape[ROWS], colour, linewidth=width)
     ax.spines[:].set(visible=True, color=INK, linewidth=0.8)
 
 
-def _size(fit: Estimates) -> tuple[float, float]:
-    """The width and height of a new figure, in inches."""
-    lengths, labels = [4.2, 5.4], [0.0, 0.0]
-    for mode, names in enumerate(fit.record.names):
-        if names is not None and len(names) <= NAMED_LINES:
-            lengths[mode] = max(lengths[mode], INCHES_PER_LINE * len(names))
-            labels[mode] = INCHES_PER_CHARACTER * min(LONGEST_NAME, max(len(plain(name)) for name in names))
-    return lengths[COLS] + labels[ROWS] + 1.5, lengths[ROWS] + labels[COLS] + 0.6
+def _note_missing(key: Axes, fit: Estimates) -> None:
+    """A pixel of several cells is grey only if all are missing, so the picture alone would understate their share."""
+    if missing := 1 - fit.record.n_observed / math.prod(fit.shape):
+        swatch = Patch(color=MISSING, label=f"missing\n({100 * missing:.3g}%)")
+        spacing: dict[str, Any] = {"borderaxespad": 0, "borderpad": 0, "handlelength": 1.2, "handletextpad": 0.6}
+        key.legend(
+            handles=[swatch], frameon=False, fontsize=SMALL, loc="upper left", bbox_to_anchor=(0, -0.12), **spacing
+        )

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.plots.pixels import make_bands
 from pyrobic.plots.style import PALETTE, Canvas, figure_of, panels, tidy
-from pyrobic.plots.ticks import show_classes, show_names
+from pyrobic.plots.ticks import room_for_names, show_classes, show_names
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.summary import LINES
 
@@ -26,7 +26,8 @@ def plot_memberships(
     if not isinstance(side, str | None) or side not in SIDES:
         raise ValueError(f"side must be 'rows', 'cols' or None, not {side!r}")
     modes = SIDES[side][: 1 if isinstance(ax, Axes) else None]
-    axes = panels(ax, len(modes), 1, 7.5, 2.5 * len(modes) + 0.5)
+    along, across = zip(*(room_for_names(fit, mode, names) for mode in modes), strict=True)
+    axes = panels(ax, len(modes), 1, max(7.0, *along) + 0.7, 2.3 * len(modes) + sum(across) + 0.3)
     for mode, panel in zip(modes, axes, strict=True):
         _bars(panel, fit, mode, names)
     return figure_of(axes[0])

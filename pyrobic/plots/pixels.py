@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import torch
 
 from pyrobic.data.data import Data
-from pyrobic.data.storage import COLS, ROWS, Backend, Piece
+from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Storage
 from pyrobic.families.margins import Factors
 from pyrobic.families.modes import margins_of
 from pyrobic.results.estimates import Estimates
@@ -19,10 +19,13 @@ from pyrobic.results.estimates import Estimates
 MOST_COUNTERS = 1 << 22
 """The most pairs of a pixel and a level that are counted, and of a band and a line that are summed at once."""
 
+BANDS = 300
+"""Pixels on a side: few enough that sparse blocks show as shades. Up to twice as many lines are drawn one by one."""
+
 CANCELLED = 1e-9
 """A pixel is empty if its missing cells take away all but this share of its weight: the rest is rounding."""
 
-Terms = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Terms = Callable[[Piece, np.ndarray, np.ndarray], np.ndarray]
 """From cells, their rows and their columns, to a number for each cell."""
 
 
@@ -56,17 +59,18 @@ def make_bands(labels: np.ndarray, most: int, within: np.ndarray | None = None) 
 class Pixels:
     """A grid over a fit's reordered data. A pixel without an observed cell is NaN."""
 
-    def __init__(self, fit: Estimates, resolution: int) -> None:
-        most = min(resolution, math.isqrt(MOST_COUNTERS // len(fit.levels or [0])))
+    def __init__(self, fit: Estimates, resolution: int | None) -> None:
+        limit = math.isqrt(MOST_COUNTERS // len(fit.levels or [0]))
+        most = [min(limit, resolution or (size if size <= 2 * BANDS else BANDS)) for size in fit.shape]
         self.fit, self.data = fit, fit.data
-        self.bands = (make_bands(fit.row_labels, most), make_bands(fit.col_labels, most))
+        self.bands = (make_bands(fit.row_labels, most[ROWS]), make_bands(fit.col_labels, most[COLS]))
         self.shape = (self.bands[ROWS].size, self.bands[COLS].size)
         self.merged = self.bands[ROWS].merged or self.bands[COLS].merged
 
     def means(self, without_margins: bool) -> np.ndarray:
         """Each pixel's sum over its exposure, or over its number of observed cells."""
         ones = [np.ones(size) for size in self.data.shape]
-        totals, factors = self._sums(lambda y, rows, cols: np.where(y == y, y, 0)), list(ones)
+        totals, factors = self._sums(lambda piece, *_: np.nan_to_num(piece.y)), list(ones)
         for mode, (margin, _) in margins_of(self.fit.record.modes).items() if without_margins else ():
             levels = np.asarray(self.fit.col_margins if mode else self.fit.row_margins)
             if isinstance(margin, Factors):
@@ -79,11 +83,12 @@ class Pixels:
     def commonest(self) -> np.ndarray:
         """The number of each pixel's most common level."""
         code, n_levels = self.fit.family.observations, len(self.fit.levels or [])
-        counts = self._sums(
-            lambda y, rows, cols: np.ones(y.shape),
-            lambda y: np.where(y == y, code(y.astype(np.float64)).numpy(), n_levels),
-            n_levels + 1,
-        ).reshape(*self.shape, -1)
+
+        def layer(y: np.ndarray) -> np.ndarray:
+            return np.where(np.isnan(y), n_levels, code(y.astype(np.float64)).numpy())
+
+        counts = self._sums(lambda piece, *_: np.ones(piece.y.shape), layer=layer, depth=n_levels + 1)
+        counts = counts.reshape(*self.shape, -1)
         if self.data.cells.unlisted_zeros:
             cells = np.outer(*(np.diff(bands.edges) for bands in self.bands))
             counts[..., int(code(np.zeros(1)))] += cells - counts.sum(-1)
@@ -93,19 +98,24 @@ class Pixels:
         """Each pixel's sum, over its observed cells, of the exposure times the row's and the column's factor."""
         exposure, by_difference = self.data.exposure, self.data.cells.unlisted_zeros > 0
 
-        def terms(y: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-            weights = (y != y if by_difference else y == y) * factors[ROWS][rows] * factors[COLS][cols]
-            return weights if exposure is None else weights * np.nan_to_num(exposure.at(rows, cols))
+        def terms(piece: Piece, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+            # Unlisted zeros are too many to add up, so there the missing cells are taken from the whole.
+            weights = (np.isnan(piece.y) == by_difference) * factors[ROWS][rows] * factors[COLS][cols]
+            return weights if piece.beside is None else weights * np.nan_to_num(piece.beside)
 
         complete = self.data.n_observed == self.data.cells.size
         if not (complete or by_difference):
-            return self._sums(terms)
+            return self._sums(terms, exposure)
         whole = _all_weights(self.data, self.bands, factors)
-        weights = whole if complete else whole - self._sums(terms)
+        weights = whole if complete else whole - self._sums(terms, exposure)
         return np.where(abs(weights) > CANCELLED * abs(whole), weights, 0.0)
 
     def _sums(
-        self, terms: Terms, layer: Callable[[np.ndarray], np.ndarray] | None = None, depth: int = 1
+        self,
+        terms: Terms,
+        beside: Storage | None = None,
+        layer: Callable[[np.ndarray], np.ndarray] | None = None,
+        depth: int = 1,
     ) -> np.ndarray:
         """Each pixel's sum of ``terms`` over its stored cells, kept apart by their ``layer`` if there is one."""
         row_start, col_start = self.bands[ROWS].of_line * (self.shape[COLS] * depth), self.bands[COLS].of_line * depth
@@ -113,11 +123,11 @@ class Pixels:
         def add_up(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
             rows, cols = piece.locate()
             slots = row_start[rows] + col_start[cols] + (0 if layer is None else layer(piece.y))
-            sums = np.bincount(slots.ravel(), terms(piece.y, rows, cols).ravel())
+            sums = np.bincount(slots.ravel(), terms(piece, rows, cols).ravel())
             return np.flatnonzero(sums), sums[sums != 0]  # a piece touches few pixels, and there may be many pieces
 
         total = np.zeros(math.prod(self.shape) * depth)
-        for slots, sums in self.data.cells.map(add_up):
+        for slots, sums in self.data.cells.map_with(beside, add_up):
             total[slots] += sums
         return total.reshape(self.shape[ROWS], -1)
 

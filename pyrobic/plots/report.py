@@ -19,6 +19,7 @@ from pyrobic.plots.pages import render
 from pyrobic.plots.style import offscreen_figure
 from pyrobic.plots.theta import plot_theta
 from pyrobic.results.estimates import Estimates
+from pyrobic.results.prediction import Predictor
 from pyrobic.results.saving_archive import FilePath, checked_path, replacing
 
 PRINT_DPI, PAGE_DPI = 300, 192
@@ -42,7 +43,7 @@ def write_heatmap(fit: Estimates, path: FilePath) -> None:
         )
 
 
-def write_report(fit: Estimates, path: FilePath, title: str = "Biclustering report", *, diagnosis: Any = None) -> None:
+def write_report(fit: Predictor, path: FilePath, title: str = "Biclustering report", *, diagnosis: Any = None) -> None:
     """Write one self-contained HTML page with the pictures, the classes and the diagnostics.
 
     Parameters

@@ -12,7 +12,8 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, LogNorm, Normalize, PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from pyrobic.plots.style import MISSING, MUTED, SMALL, colours, plain
+from pyrobic.families.base import BaseFamily
+from pyrobic.plots.style import INK, MISSING, MUTED, PALETTE, SMALL, colours, plain
 
 SEQUENTIAL = LinearSegmentedColormap.from_list("pyrobic", ["#ffffff", "#b9dcf2", "#4a9fd4", "#125ea0", "#0a2350"])
 
@@ -35,6 +36,11 @@ class Scale(NamedTuple):
     extend: str = "neither"
     levels: list[str] | None = None  # the name of each step, if the scale has steps
 
+    @property
+    def lines(self) -> str:
+        """A colour for lines that no cell has. On white and dark blue, black would pass for a row of cells."""
+        return PALETTE[1] if self.cmap.name == SEQUENTIAL.name else INK
+
     def with_cmap(self, cmap: Any) -> Scale:
         """The scale in a user's colours, if any, and with a colour for missing cells."""
         chosen = self.cmap if cmap is None else colormaps.get_cmap(cmap)
@@ -49,7 +55,7 @@ def level_scale(levels: list[Any]) -> Scale:
     return Scale(cmap, Normalize(-0.5, len(levels) - 0.5), levels=[plain(level) for level in levels])
 
 
-def value_scale(values: np.ndarray, from_zero: bool, clipped: float = CLIPPED) -> Scale:
+def value_scale(values: np.ndarray, family: BaseFamily, clipped: float = CLIPPED) -> Scale:
     """Diverging if the values have both signs, and otherwise light to dark: linear, square-root or logarithmic."""
     values = values[np.isfinite(values)]
     if not values.any():
@@ -58,11 +64,13 @@ def value_scale(values: np.ndarray, from_zero: bool, clipped: float = CLIPPED) -
     high = float(np.quantile(values[values != 0], 1 - clipped))  # on sparse data, zeros would decide it
     cmap: Colormap = SEQUENTIAL
     if low < 0 < high:
-        reach = max(-low, high)
-        cmap, norm = colormaps["RdBu_r"], Normalize(-reach, reach)
-    elif low > 0 and from_zero and high > DECADES * low:
+        lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75])
+        centre = 0.0 if lower <= 0 <= upper else median  # or nearly all would have one hue
+        reach = max(centre - low, high - centre)
+        cmap, norm = colormaps["RdBu_r"], Normalize(centre - reach, centre + reach)
+    elif low > 0 and family.takes_exposure and high > DECADES * low:
         norm = LogNorm(low, high, clip=True)
-    elif from_zero and low >= 0:
+    elif family.discrete and low >= 0:
         norm = PowerNorm(0.5, 0, high) if high > SKEWED * values.mean() else Normalize(0, high)
     else:
         norm = Normalize(low, high) if low < high else Normalize(low - 1, low + 1)

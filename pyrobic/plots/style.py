@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from pyrobic.plots.pages import name_text
 
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255")
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#882255", "#f0e442")
 """Okabe and Ito's colours and two of Paul Tol's, which stay apart under the common kinds of colour blindness."""
 
 INK, MUTED, FAINT = "#222222", "#6b6b6b", "#e3e3e3"

@@ -52,13 +52,12 @@ def plot_theta(
     n_down = -(-len(components) // n_across)
     size = (6.8, 3.9) if len(components) == 1 else (3.4 * n_across + 1.2, 3.0 * n_down + 0.4)
     axes = panels(ax, len(components), n_across, *size)
+    intervals = f"{100 * mass:g}% intervals" if fit.family.bayesian else ""
     if kind == "grid":
-        _grids(axes, fit, components)
+        _grids(axes, fit, components, intervals and f"\n(smaller squares: wider {intervals})")
     else:
         _points(axes, n_across, fit, components)
-    if fit.family.bayesian:
-        note = f"bars: {mass:.0%} intervals" if kind == "points" else f"smaller squares: wider {mass:.0%} intervals"
-        axes[0].set_title(note, loc="left", fontsize=SMALL, color=MUTED)
+        axes[0].set_title(intervals and f"bars: {intervals}", loc="right", fontsize=SMALL, color=MUTED)
     return figure_of(axes[0])
 
 
@@ -109,21 +108,19 @@ def _points(axes: list[Axes], n_across: int, fit: Estimates, components: dict[in
     axes[n_across - 1].legend(title="column\nclass", loc="upper left", bbox_to_anchor=(1, 1), **style)
 
 
-def _grids(axes: list[Axes], fit: Estimates, components: dict[int, Component]) -> None:
-    def scale(values: np.ndarray) -> Scale:
-        return value_scale(values, from_zero=fit.family.discrete, clipped=0.0)
-
+def _grids(axes: list[Axes], fit: Estimates, components: dict[int, Component], note: str) -> None:
     # The probabilities of levels can be compared with each other, so they share one scale.
-    shared = scale(np.array([one.estimate for one in components.values()])) if fit.levels is not None else None
+    estimates = np.array([component.estimate for component in components.values()])
+    shared = None if fit.levels is None else value_scale(estimates, fit.family, clipped=0.0)
     for ax, (c, component) in zip(axes, components.items(), strict=True):
-        own = shared or scale(component.estimate)
+        own = shared or value_scale(component.estimate, fit.family, clipped=0.0)
         _squares(ax, component, own)
         if shared is None:
-            add_key(ax, own, _label(fit, c))
+            add_key(ax, own, _label(fit, c) + note)
         else:
-            ax.set_xlabel(f"column class\n{_label(fit, c)}")
+            ax.set_title(_label(fit, c), fontsize="medium")
     if shared is not None:
-        add_key(axes, shared, "probability")
+        add_key(axes, shared, "probability" + note)
 
 
 def _squares(ax: Axes, component: Component, scale: Scale) -> None:
@@ -133,7 +130,7 @@ def _squares(ax: Axes, component: Component, scale: Scale) -> None:
     covered = np.ma.filled(scale.norm(high).clip(0, 1) - scale.norm(low).clip(0, 1), 1.0)
     halves = 0.47 * (1 - (1 - SMALLEST_SQUARE) * covered)
     corners = np.column_stack([cols, rows])[:, None] + halves[:, None, None] * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
-    ax.add_collection(PolyCollection(corners, array=estimate, cmap=scale.cmap, norm=scale.norm, ec=MUTED, lw=0.25))
+    ax.add_collection(PolyCollection([*corners], array=estimate, cmap=scale.cmap, norm=scale.norm, ec=MUTED, lw=0.25))
     n_rows, n_cols = component.estimate.shape
     ax.set(xlim=(-0.5, n_cols - 0.5), ylim=(n_rows - 0.5, -0.5), xlabel="column class", ylabel="row class")
     for axis in (ax.xaxis, ax.yaxis):

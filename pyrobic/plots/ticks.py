@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from pyrobic.plots.style import MUTED, SMALL, plain
+from pyrobic.plots.style import LONGEST_NAME, MUTED, SMALL, plain
 from pyrobic.results.estimates import Estimates
 
 SMALLEST = 5.0
@@ -16,6 +16,21 @@ SMALLEST = 5.0
 
 DRAWN = 0.85
 """The share of its present length that an axis is expected to keep once the labels are laid out."""
+
+NAMED_LINES, FORCED_LINES = 80, 250
+"""A new figure grows to make room for the names of this many lines: by default, and when names are asked for."""
+
+INCHES_PER_LINE, INCHES_PER_CHARACTER = 0.115, 0.06
+"""What a legible name takes along its axis, and across it."""
+
+
+def room_for_names(fit: Estimates, mode: int, names: bool | None) -> tuple[float, float]:
+    """The inches that a new figure should have for a mode's names: along their axis, and across it."""
+    size = fit.shape[mode]
+    if not (fit.record.names[mode] is not None and size <= NAMED_LINES if names is None else names):
+        return 0.0, 0.0
+    longest = max(len(plain(name)) for name in fit.record.index(mode))
+    return INCHES_PER_LINE * min(size, FORCED_LINES), INCHES_PER_CHARACTER * min(longest, LONGEST_NAME)
 
 
 def length(axis: Axis) -> float:
