@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.check import Check, judged
@@ -19,16 +18,14 @@ UNCERTAIN = 0.1
 """Labels are uncertain if more than this share of one side's is expected to be wrong."""
 
 BLURRED = 0.02
-"""With more wrong labels than this, classes run into each other, as slices of a continuous level do."""
+"""Two classes run into each other, as slices of a continuous level do, if they confuse this share of their lines."""
 
 NEAREST_PAIRS = 5
-"""Only this many pairs of classes, the most alike, are tested for being one class."""
-
-MARGIN_ADVICE = "To classify by pattern and not by level, refit with margins={!r} or 'both'."
+"""Only this many pairs of classes, the most alike, are examined."""
 
 
 def margin_advice(mode: int) -> str:
-    return MARGIN_ADVICE.format(("rows", "cols")[mode])
+    return f"To classify by pattern and not by level, refit with margins={('rows', 'cols')[mode]!r} or 'both'."
 
 
 def lacks_margins(fit: Estimates, mode: int) -> bool:
@@ -36,16 +33,12 @@ def lacks_margins(fit: Estimates, mode: int) -> bool:
     return fit.family.margin is not None and mode not in margins_of(fit.record.modes)
 
 
-def wrong_labels(fit: Estimates, problem: Problem) -> list[float]:
-    """Each side's expected share of wrong labels, among the lines that have cells."""
-    shares = []
+def check_labels(fit: Estimates, problem: Problem) -> Check:
+    wrong = []
     for mode, side in enumerate(fit.state.sides):
         weight = problem.products(mode, torch.ones(1, fit.shape[1 - mode], dtype=torch.float64))[0, 0]
-        shares.append(float((1 - side.phi.amax(0))[weight > 1e-9 * weight.max()].mean().clamp_min(0.0)))
-    return shares
-
-
-def check_labels(wrong: list[float]) -> Check:
+        has_cells = weight > 1e-9 * weight.max()
+        wrong.append(float((1 - side.phi.amax(0))[has_cells].mean().clamp_min(0.0)))
     finding = f"About {wrong[ROWS]:.1%} of the row labels and {wrong[COLS]:.1%} of the column labels are likely wrong."
     advice = "Use the probabilities in phi1 and phi2 in place of the labels, or fit fewer classes."
     return judged("labels", max(wrong) <= UNCERTAIN, max(wrong), finding, advice)
@@ -77,30 +70,31 @@ def _duplicates(fit: Estimates, problem: Problem, mode: int) -> list[tuple[int, 
     return list(zip(occupied[a[alike]].tolist(), occupied[b[alike]].tolist(), strict=True))
 
 
-def check_levels(fit: Estimates, wrong: list[float]) -> Check | None:
+def check_levels(fit: Estimates) -> Check | None:
     """Classes may truly differ in level alone. It is a fault only where they also run into each other."""
     modes = [mode for mode in (ROWS, COLS) if lacks_margins(fit, mode) and np.count_nonzero(fit.class_sizes(mode)) > 1]
     if not modes:
         return None
-    found = []
-    for mode in modes:
-        blurred, share = wrong[mode] > BLURRED, level_share(fit, mode)
-        share = max(share, _neighbours_level_share(fit, mode)) if blurred else share
-        found.append((blurred and share >= BY_TOTALS, share, mode))
-    sliced, share, mode = max(found)
-    line = LINES[mode]
-    finding = f"Overall levels make up {share:.0%} of how the {line} classes differ."
-    if sliced:
-        finding = f"The {line} totals drive the classes: they make up {share:.0%} of how neighbouring classes differ."
-    elif share >= BY_TOTALS:
-        finding += " The classes are distinct all the same; margins would take the levels out."
-    return judged("levels", not sliced, share, finding, margin_advice(mode))
+    share, mode = max((_sliced_share(fit, mode), mode) for mode in modes)
+    if share >= BY_TOTALS:
+        finding = f"The {LINES[mode]} totals make up {share:.0%} of how two classes that run into each other differ."
+        return judged("levels", False, share, finding, margin_advice(mode))
+    share, mode = max((level_share(fit, mode), mode) for mode in modes)
+    finding = f"The {LINES[mode]} totals make up {share:.0%} of how the {LINES[mode]} classes differ."
+    if share >= BY_TOTALS:
+        finding += " The classes are distinct all the same; margins would take the totals out."
+    return judged("levels", True, share, finding, "")
 
 
-def _neighbours_level_share(fit: Estimates, mode: int) -> float:
-    """``level_share`` for the two classes that share the most lines."""
-    phi: Tensor = fit.state.sides[mode].phi
-    pair = list(divmod(int((phi @ phi.T).triu(1).argmax()), len(phi)))
-    assert fit.family.margin is not None
-    whole, beyond = fit.family.margin.level_only(facing(mode, fit.family.level_stats(fit.state.stats))[pair])
-    return float(1 - beyond / whole) if whole > 1e-9 else 0.0
+def _sliced_share(fit: Estimates, mode: int) -> float:
+    """The largest ``level_share`` among the pairs of occupied classes that run into each other most."""
+    occupied = fit.class_sizes(mode) > 0
+    phi, stats = fit.state.sides[mode].phi[occupied], facing(mode, fit.family.level_stats(fit.state.stats))[occupied]
+    sizes = phi.sum(1)
+    blur = (2 * phi @ phi.T / (sizes + sizes[:, None])).triu(1).flatten()
+    shares = [0.0]
+    for pair in blur.argsort(descending=True)[:NEAREST_PAIRS].tolist():
+        if blur[pair] > BLURRED and fit.family.margin is not None:
+            whole, beyond = fit.family.margin.level_only(stats[list(divmod(pair, len(phi)))])
+            shares.append(float(1 - beyond / whole) if whole > 1e-9 else 0.0)
+    return max(shares)

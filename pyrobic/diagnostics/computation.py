@@ -35,16 +35,19 @@ SAME_CLASSES = 0.9
 """Two runs agree if the adjusted Rand index of each side is at least this."""
 
 RIVAL = 3.0
-"""A run that falls short of the fit's ELBO by more nats than this is simply worse, and its classes do not count."""
+"""Runs whose ELBOs differ by at most this many nats explain the data about equally well."""
 
-CHAINS, DRAWS_PER_SWEEP = 4, 16
-"""Of the short Gibbs run. Drawing theta is cheap once the labels are drawn."""
+CHAINS = 4
+"""Of the short Gibbs run, on data so small that they cost little more than one."""
+
+THETA_DRAWS = 200_000
+"""Values of theta drawn in all. Given each sweep's labels they are cheap, and many of them take out their noise."""
 
 MASS, LEAST_MASS = 0.9, 0.8
 """Mean-field's intervals of the first mass must hold the second under the exact posterior."""
 
 CERTAIN = 1e-3
-"""With a smaller share of wrong labels, the guide is as good as the exact posterior, and no Gibbs run is needed."""
+"""With a smaller share of every class in doubt, the guide is as good as exact, and no Gibbs run is needed."""
 
 
 def check_convergence(fit: Estimates) -> Check:
@@ -67,39 +70,46 @@ def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
         rerun(fit, problem, seed * RUNS + number + 1, max_iter=_sweeps(fit), **settings)
         for number in range(RUNS if small else 1)
     ]
-    rivals = [(_agreement(fit, run), run.elbo - fit.elbo) for run in runs if run.elbo > fit.elbo - RIVAL]
-    if not rivals:
-        best = max(runs, key=lambda run: run.elbo)
-        finding = f"No independent run did as well: the best fell {fit.elbo - best.elbo:,.1f} nats short."
-        return judged("agreement", True, _agreement(fit, best), finding, "")
-    index, gain = min(rivals)
-    finding = f"Independent runs find the same classes: the adjusted Rand index is {index:.2f}."
+    # A rival that disagrees matters most. Without one, the run that came nearest speaks for all.
+    rivals = [run for run in runs if run.elbo > fit.elbo - RIVAL] or [max(runs, key=lambda run: run.elbo)]
+    index, gain = min((_agreement(fit, run), run.elbo - fit.elbo) for run in rivals)
+    numbers = f"(adjusted Rand index {index:.2f}, ELBO {gain:+,.1f} nats)"
+    if index >= SAME_CLASSES:
+        return judged("agreement", True, index, f"Independent runs find the same classes {numbers}.", "")
+    if gain < -RIVAL and not small:  # one plain run may well stop short of a search
+        return judged("agreement", True, index, f"One quick independent run found nothing as good {numbers}.", "")
     advice = "The data support several groupings: report none as the only one, or fit fewer classes."
-    if index < SAME_CLASSES:
-        finding = f"An independent run found other classes (adjusted Rand index {index:.2f}, ELBO {gain:+,.1f} nats)."
-    if gain > RIVAL:
-        advice = "The fit is at a local optimum: refit with init='search' and a higher effort."
-    return judged("agreement", index >= SAME_CLASSES, index, finding, advice)
+    if abs(gain) > RIVAL:
+        cause = "The fit is at a local optimum" if gain > 0 else "The best optimum is hard to find"
+        advice = f"{cause}: refit with init='search' and a higher effort."
+    return judged("agreement", False, index, f"An independent run found other classes {numbers}.", advice)
 
 
 def _agreement(fit: Estimates, run: Estimates) -> float:
     return min(adjusted_rand_index(fit.labels(mode), run.labels(mode)) for mode in (ROWS, COLS))
 
 
-def check_mean_field(fit: Estimates, problem: Problem, wrong: list[float]) -> Check:
-    if max(wrong) < CERTAIN:
-        finding = f"The labels are all but certain, so mean-field's {MASS:.0%} intervals for theta can be trusted."
+def check_mean_field(fit: Estimates, problem: Problem) -> Check:
+    intervals = f"{MASS:.0%} intervals for theta" + (", given each class's level," if fit.margins else "")
+    if max(_doubt(fit, mode) for mode in (ROWS, COLS)) < CERTAIN:
+        finding = f"The labels are all but certain, so the {intervals} lose nothing to mean-field."
         return judged("mean_field", True, MASS, finding, "")
     family, state = fit.family, fit.state
     # Where the statistics are only bins, both sides of the comparison must come from the bins.
     low, high = family.interval(state.params if family.exact else family.update(state.stats), MASS)
     params = family.update(torch.cat(list(_drawn_statistics(fit, problem))))
-    theta = family.posterior(params).sample((DRAWS_PER_SWEEP,)).numpy()
+    theta = family.posterior(params).sample((max(1, THETA_DRAWS // params.numel()),)).numpy()
     occupied = np.ix_(*(fit.class_sizes(mode) > 0 for mode in (ROWS, COLS)))
     mass = ((low <= theta) & (theta <= high)).mean((0, 1))[occupied].mean()
-    finding = f"The {MASS:.0%} intervals for theta hold {mass:.0%} of the draws of a short Gibbs run."
+    finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
     remedy = "take them from method='gibbs'" if family.conjugate_prior else "widen them, or fit fewer classes"
     return judged("mean_field", mass >= LEAST_MASS, mass, finding, f"The intervals are too narrow: {remedy}.")
+
+
+def _doubt(fit: Estimates, mode: int) -> float:
+    """The largest share of an occupied class that is expected to belong elsewhere."""
+    phi = fit.state.sides[mode].phi[fit.class_sizes(mode) > 0]
+    return float((1 - torch.linalg.vecdot(phi, phi) / phi.sum(1)).max())
 
 
 def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[Tensor]:

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample
+from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.families.modes import margins_of
 from pyrobic.inference.bridge import draw_globals
-from pyrobic.inference.gibbs import LABEL_SITES, MARGIN_SITES, draw_labels
+from pyrobic.inference.gibbs import LABEL_SITES, draw_labels
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.prediction import Predictor
 

@@ -15,7 +15,8 @@ from pyrobic.diagnostics.cells import Sample, scattered
 from pyrobic.diagnostics.draws import Draws, cell_distributions, posterior_draws, prior_draws
 from pyrobic.diagnostics.runs import rerun
 from pyrobic.diagnostics.versions import container
-from pyrobic.inference.gibbs import LABEL_SITES, MARGIN_SITES
+from pyrobic.families.margins import MARGIN_SITES
+from pyrobic.inference.gibbs import LABEL_SITES
 from pyrobic.randomness import seeded
 from pyrobic.results.estimates import Estimates
 

@@ -16,7 +16,7 @@ from pyrobic.diagnostics.check import Check, judged
 from pyrobic.diagnostics.classes import lacks_margins, margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
 from pyrobic.results.prediction import Predictor
-from pyrobic.results.summary import LINES
+from pyrobic.results.summary import LINES, at_ceiling
 
 CELLS = 150_000
 """The most observed cells that are examined."""
@@ -88,7 +88,7 @@ def check_misfit(fit: Predictor, seed: int) -> list[Check]:
     if fit.family.discrete and not cells.has_enumerate_support:
         checks += [_dispersion(fit, contrasts["dispersion"]), _zeros(fit, contrasts["zeros"])]
     checks += [_totals(fit, mode, contrasts) for mode in (ROWS, COLS) if fit.shape[1 - mode] > 1]
-    return checks + [_structure(contrasts["structure"])] * (min(fit.shape) > 1)
+    return checks + [_structure(fit, contrasts["structure"])] * (min(fit.shape) > 1)
 
 
 class _Measure:
@@ -184,11 +184,17 @@ def _tails(contrast: Contrast) -> Check:
 def _totals(fit: Predictor, mode: int, contrasts: dict[str, Contrast]) -> Check:
     name, line = ("row_totals", "col_totals")[mode], LINES[mode]
     finding = f"Within classes, the {line} totals vary {contrasts[name].ratio:.2f} times as much as the fit expects."
-    more = f"more {line} classes"
-    advice = f"{margin_advice(mode)} Otherwise fit {more}." if lacks_margins(fit, mode) else f"Fit {more}."
+    advice = margin_advice(mode) if lacks_margins(fit, mode) else _more_classes(fit, [mode])
     return _above(name, contrasts[name], finding, advice)
 
 
-def _structure(contrast: Contrast) -> Check:
+def _structure(fit: Predictor, contrast: Contrast) -> Check:
     finding = f"The strongest pattern left inside the blocks is {contrast.ratio:.2f} times as strong as noise makes."
-    return _above("structure", contrast, finding, "Fit more classes, or let n_classes=None choose them.")
+    return _above("structure", contrast, finding, _more_classes(fit, [ROWS, COLS]))
+
+
+def _more_classes(fit: Predictor, modes: list[int]) -> str:
+    which = f"more {LINES[modes[0]]} classes" if len(modes) == 1 else "more classes"
+    if all(len(fit.record.recipe.ranges[mode]) > 1 and not at_ceiling(fit, mode) for mode in modes):
+        return f"The criterion would not pay for {which}: read the blocks as a summary, or ask for more in n_classes."
+    return f"Fit {which}, or let n_classes=None choose them."

@@ -36,4 +36,5 @@ def rerun(fit: Estimates, problem: Problem, number: int, **changes: Any) -> Esti
 def sweep_work(fit: Estimates) -> float:
     """What one sweep costs, in cells read. Budgets are set in this unit, so that no result depends on a clock."""
     memberships = sum(side.phi.numel() for side in fit.state.sides)
-    return fit.data.cells.stored * (1 + max(fit.n_classes) / CLASSES_PER_PASS) + CELLS_PER_MEMBERSHIP * memberships
+    values = fit.data.cells.stored * min(fit.family.n_free, CLASSES_PER_PASS)
+    return values * (1 + max(fit.n_classes) / CLASSES_PER_PASS) + CELLS_PER_MEMBERSHIP * memberships

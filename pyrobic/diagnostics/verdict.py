@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pyrobic.diagnostics.check import Check
-from pyrobic.diagnostics.classes import check_classes, check_labels, check_levels, wrong_labels
+from pyrobic.diagnostics.classes import check_classes, check_labels, check_levels
 from pyrobic.diagnostics.computation import check_agreement, check_convergence, check_mean_field
 from pyrobic.diagnostics.draws import is_extended
 from pyrobic.diagnostics.misfit import check_misfit
@@ -110,14 +110,13 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     # A Gibbs fit is exact, and its R-hat compares independent runs. CAVI and Gibbs cannot run an extended model.
     plain_guide = fit.method != "gibbs" and not is_extended(fit)
     with seeded(seed):
-        wrong = wrong_labels(fit, problem)
         checks = [
             check_convergence(fit),
             check_agreement(fit, problem, seed) if plain_guide and max(fit.n_classes) > 1 else None,
             check_classes(fit, problem),
-            check_levels(fit, wrong),
-            check_labels(wrong),
-            check_mean_field(fit, problem, wrong) if plain_guide and fit.family.bayesian else None,
+            check_levels(fit),
+            check_labels(fit, problem),
+            check_mean_field(fit, problem) if plain_guide and fit.family.bayesian else None,
             *check_misfit(fit, seed),
         ]
     return Diagnosis(tuple(check for check in checks if check is not None))

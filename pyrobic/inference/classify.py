@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,20 +12,40 @@ from pyrobic.data.data import Data
 from pyrobic.data.storage import Backend, Products
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.margins import Margins
-from pyrobic.families.modes import Mode, make_mode, margins_of
+from pyrobic.families.modes import Mode, ModeWithFittedMargin, make_mode, margins_of
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
 from pyrobic.inference.cellwise import Cellwise
 from pyrobic.inference.state import Members, State
 
 
+class Classified(NamedTuple):
+    phi: Tensor  # (J, new lines)
+    bound: float  # what the new lines add to the ELBO while all that was fitted is held fixed
+
+
 def classify(
     family: BaseFamily, modes: tuple[Mode, Mode], state: State, mode: int, data: Data, shared: np.ndarray
-) -> Tensor:
+) -> Classified:
     """Step 1 or 2 for the new lines of ``mode`` in ``data``, whose other lines are the fit's lines ``shared``."""
-    other = modes[1 - mode].take(torch.from_numpy(shared))
+    problem = _new_problem(family, modes, mode, data, shared)
     phi, q = state.members[1 - mode]
     members = Members(phi[:, shared], None if q is None else q[..., shared])
+    if problem.family.exact:
+        state = state._replace(eta=problem.family.eta(state.params))
+        logits = cavi.class_logits(problem, mode, state, problem.reduce(mode, *members))[0]
+    else:
+        logits = Cellwise(problem).logits(mode, state.params, state.sides[mode], members.phi)
+    bound = float(logits.logsumexp(0).sum()) + problem.constant + _outside_blocks(problem, 1 - mode, members)
+    phi, new = cavi.memberships(logits), problem.modes[mode]
+    if not isinstance(new, ModeWithFittedMargin):  # the logits hold the price only of margins that are fitted
+        bound += float(torch.as_tensor(new.bonus(phi, new.first_q(phi))).sum())
+    return Classified(phi, bound)
+
+
+def _new_problem(family: BaseFamily, modes: tuple[Mode, Mode], mode: int, data: Data, shared: np.ndarray) -> Problem:
+    """The new lines get margins of their own, under the fit's prior. The shared lines keep theirs."""
+    other = modes[1 - mode].take(torch.from_numpy(shared))
     if not data.n_observed:
         data = data.replace(exposure=None)
 
@@ -38,8 +60,13 @@ def classify(
 
     prepared, products, found = family.prepare(data, Backend(), find_margins)
     new = make_mode(data.shape[mode], None, found.get(mode))
-    problem = Problem(data, prepared, Backend(), products, (other, new) if mode else (new, other), 1.0)
-    if not prepared.exact:
-        return cavi.memberships(Cellwise(problem).logits(mode, state.params, state.sides[mode], members.phi))
-    state = state._replace(eta=prepared.eta(state.params))
-    return cavi.memberships(cavi.class_logits(problem, mode, state, problem.reduce(mode, *members))[0])
+    return Problem(data, prepared, Backend(), products, (other, new) if mode else (new, other), 1.0)
+
+
+def _outside_blocks(problem: Problem, mode: int, members: Members) -> float:
+    """The log-likelihood that the fitted lines' margins give the new cells, whatever the new lines' classes."""
+    margin, _ = margins_of(problem.modes).get(mode, (None, None))
+    if margin is None or not margin.fitted or members.q is None:
+        return 0.0
+    totals = problem.products(mode, torch.ones(1, problem.modes[1 - mode].size, dtype=torch.float64))[0]
+    return float((members.phi * margin.outside_blocks(members.q[0], totals)).sum())

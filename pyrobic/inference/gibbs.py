@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.families.modes import ModeWithFittedMargin
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
@@ -29,7 +30,7 @@ KEPT_LABELS = 25_000_000
 MIXED = 1.05
 """The chains have converged if no split R-hat exceeds this."""
 
-LABEL_SITES, MARGIN_SITES = ("z1", "z2"), ("row_margin", "col_margin")
+LABEL_SITES = ("z1", "z2")
 
 
 def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outcome:
@@ -176,6 +177,6 @@ def split_r_hat(draws: np.ndarray) -> float:
     # Ties, as in the proportion of a single class, are broken at random: their order would read as a trend.
     shuffle = np.random.default_rng(0).permutation(len(halves))
     ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, -1)
-    ranks = ranks[..., np.ptp(halves, axis=0) > 0]
+    ranks = ranks[..., (halves != halves[0]).any(0)]
     within = ranks.var(1, ddof=1).mean(0)
     return float(np.sqrt((half - 1) / half + ranks.mean(1).var(0, ddof=1) / within).max(initial=1.0))

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from pyrobic.data.data import Data, as_data
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.exposure import match_names
+from pyrobic.data.exposure import align_exposure, match_names
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.modes import margins_of
-from pyrobic.inference.classify import classify
+from pyrobic.inference.classify import Classified, classify
 from pyrobic.results.estimates import Estimates
 
 CHUNK = 1 << 19
@@ -83,7 +83,7 @@ class Predictor(Estimates):
             raise ValueError(f"data has more than {MAX_IMPUTED:,} cells to make dense: call predict for those you need")
         y = self.data.cells.at(*self.data.grid())
         rows, cols = np.nonzero(np.isnan(y))
-        t = None if exposure is None else as_data(self.data.replace(exposure=None), exposure).exposure_at(rows, cols)
+        t = None if exposure is None else align_exposure(exposure, self.data).at(rows, cols)
         predicted = self.predict(rows, cols, exposure=t)
         if self.levels is None:
             y[rows, cols] = predicted
@@ -98,13 +98,20 @@ class Predictor(Estimates):
 
         Where both have names, columns are matched by name, and those that ``new`` lacks count as missing.
         """
-        return self._classify(ROWS, new, exposure, unlisted)
+        return self._classify(ROWS, new, exposure, unlisted).phi.T.contiguous().numpy()
 
     def classify_cols(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> np.ndarray:
         """The memberships (columns, J2) of new columns. ``new`` has the fit's rows, and one column for each."""
-        return self._classify(COLS, new, exposure, unlisted)
+        return self._classify(COLS, new, exposure, unlisted).phi.T.contiguous().numpy()
 
-    def _classify(self, mode: int, new: Any, exposure: Any, unlisted: str | None) -> np.ndarray:
+    def score_rows(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> float:
+        """A lower bound on the log predictive probability of all cells of new rows, with their classes summed out.
+
+        It is fair between fits of the same data, because no parameter is fitted to ``new``.
+        """
+        return self._classify(ROWS, new, exposure, unlisted).bound
+
+    def _classify(self, mode: int, new: Any, exposure: Any, unlisted: str | None) -> Classified:
         if changed := {"class_probabilities", "cell_likelihood", "forward"} & set(self.record.outcome.overrides):
             raise ValueError(f"the model overrides {min(changed)}, which knows only the fitted lines")
         if isinstance(new, pd.Series):
@@ -124,7 +131,7 @@ class Predictor(Estimates):
         state = self.state._replace(params=params)
         if not family.bayesian:
             state = state.with_side(mode, state.sides[mode]._replace(pi=torch.tensor(self.pi2 if mode else self.pi1)))
-        return classify(family, self.record.modes, state, mode, family.check(data), shared).T.contiguous().numpy()
+        return classify(family, self.record.modes, state, mode, family.check(data), shared)
 
     def _shared_lines(self, mode: int, data: Data) -> np.ndarray:
         """The fit's number for each line of ``mode`` in new data."""

@@ -1,0 +1,240 @@
+import functools
+import subprocess
+import sys
+
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pyrobic
+from benchmarks import calibration
+from pyrobic.diagnostics import computation, misfit
+from pyrobic.diagnostics.verdict import FAULTS
+from tests.helpers import ROOT, THETAS, planted
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyrobic.FitWarning")
+RATES = np.array(calibration.RATES)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def counts(shape=(80, 60), **options):
+    return pyrobic.simulate("poisson", RATES, shape, **options).y
+
+
+def factors(*shape):
+    return rng().lognormal(0, 0.4, shape)
+
+
+def weak(**options):
+    y = pyrobic.simulate("bernoulli", 0.5 + 0.13 * calibration.PATTERN, (120, 30), seed=1).y
+    return pyrobic.fit(y, "bernoulli", (3, 2), **options)
+
+
+def from_labels(change, n_classes, family="poisson", **options):
+    truth = planted(family)
+    return pyrobic.fit(truth.y, family, n_classes, init=(change(truth.row_labels), truth.col_labels), **options)
+
+
+def halved(labels):
+    return np.where((labels == 0) & (np.arange(len(labels)) % 2 == 0), 3, labels)
+
+
+def overdispersed():
+    return pyrobic.fit(planted("negative_binomial").y, "poisson", (3, 2))
+
+
+def inflated():
+    return pyrobic.fit(counts() * (rng().random((80, 60)) > 0.15), "poisson", (3, 2))
+
+
+def heavy():
+    return pyrobic.fit(planted("gaussian").y * 0.3 + rng().standard_t(3, (60, 50)) * 0.3, "gaussian", (3, 2))
+
+
+def checkerboard():
+    """Inside a single block, a pattern that leaves every total as it should be."""
+    return pyrobic.fit(rng().binomial(1, 0.5 + 0.25 * np.outer([1, -1] * 30, [1, -1] * 25)), "bernoulli", (1, 1))
+
+
+FAULTY = [
+    ("convergence", lambda: pyrobic.fit(counts(), "poisson", (3, 2), init="dirichlet", max_iter=2), "max_iter"),
+    ("convergence", lambda: weak(method="gibbs", init="dirichlet", draws=8), "Raise draws"),
+    ("agreement", lambda: from_labels(lambda z: z.clip(0, 1), (3, 2)), "local optimum"),
+    ("classes", lambda: from_labels(lambda z: z, (4, 2)), "fewer classes"),
+    ("classes", lambda: from_labels(halved, (4, 2), max_iter=0), "fewer classes"),
+    ("classes", lambda: from_labels(halved, (4, 2), "categorical", prior=None), "fewer classes"),
+    ("levels", lambda: pyrobic.fit(counts(exposure=factors(80, 1)), "poisson", (9, 2)), "margins='rows'"),
+    ("labels", weak, "phi1"),
+    ("mean_field", weak, "method='gibbs'"),
+    ("dispersion", overdispersed, "negative_binomial"),
+    ("zeros", inflated, "negative_binomial"),
+    ("zeros", lambda: pyrobic.fit(counts().clip(1), "poisson", (3, 2)), "unrecorded"),
+    ("tails", heavy, "outliers"),
+    ("row_totals", lambda: pyrobic.fit(counts(exposure=factors(80, 1)), "poisson", (3, 2)), "margins='rows'"),
+    ("col_totals", lambda: pyrobic.fit(counts(exposure=factors(1, 60)), "poisson", (3, 2)), "margins='cols'"),
+    ("structure", checkerboard, "more classes"),
+    ("structure", lambda: pyrobic.fit(planted("categorical").y, "categorical", (2, 2)), "more classes"),
+]
+
+
+@pytest.mark.parametrize(("name", "make", "advice"), FAULTY)
+def test_each_check_fires(name, make, advice):
+    diagnosis = pyrobic.diagnose(make())
+    assert not diagnosis.ok
+    assert not diagnosis[name].ok
+    assert advice in diagnosis[name].advice
+    assert FAULTS[name] in diagnosis.verdict
+    assert f"FAIL {name}" in str(diagnosis)
+
+
+SOUND = [(family, {"prior": prior}) for family in THETAS for prior in ("weak", None)] + [
+    ("poisson", {"method": "gibbs", "draws": 200}),
+    ("gaussian", {"method": "natural"}),
+    ("bernoulli", {"method": "svi"}),
+]
+
+
+@functools.cache
+def sound(number):
+    family, options = SOUND[number]
+    y = pyrobic.simulate(family, calibration.THETAS[family], (70, 60), observed_rate=0.9).y
+    return pyrobic.diagnose(pyrobic.fit(y, family, (3, 2), **options))
+
+
+@pytest.mark.parametrize("number", range(len(SOUND)), ids=map(str, SOUND))
+def test_a_sound_fit_passes(number):
+    assert sound(number).ok, sound(number)
+    assert not any(check.advice for check in sound(number).checks)
+
+
+def test_every_check_is_seen_both_firing_and_silent():
+    assert {name for name, _, _ in FAULTY} == set(FAULTS)
+    assert {check.name for number in range(len(SOUND)) for check in sound(number).checks} == set(FAULTS)
+
+
+def test_following_the_advice_clears_the_fault():
+    t = factors(80, 1) * factors(1, 60)
+    shifted = planted("gaussian", (80, 60)).y + rng().normal(0, 1, (80, 1))
+    for fit in [
+        pyrobic.fit(counts(exposure=t), "poisson", (3, 2), margins="both"),
+        pyrobic.fit(counts(exposure=t), "poisson", (3, 2), exposure=t),
+        pyrobic.fit(shifted, "gaussian", (3, 2), margins="rows"),
+    ]:
+        assert pyrobic.diagnose(fit).ok
+
+
+def test_a_fault_is_not_blamed_on_other_causes():
+    assert [check.name for check in pyrobic.diagnose(checkerboard()).failed] == ["structure"]
+    diagnosis = pyrobic.diagnose(overdispersed())
+    assert diagnosis["row_totals"].ok
+    assert diagnosis["col_totals"].ok
+
+
+def test_distinct_classes_may_differ_in_level_alone():
+    y = pyrobic.simulate("poisson", [[1, 3], [4, 12]], (60, 50)).y
+    diagnosis = pyrobic.diagnose(pyrobic.fit(y, "poisson", (2, 2)))
+    assert diagnosis.ok
+    assert diagnosis["levels"].value > 0.99
+    assert "margins" in diagnosis["levels"].finding
+
+
+def test_dispersion_is_the_variance_over_the_mean():
+    y = rng().negative_binomial(5, 0.5, (100, 100))
+    value = pyrobic.diagnose(pyrobic.fit(y, "poisson", (1, 1)))["dispersion"].value
+    assert value == pytest.approx(y.var() / y.mean(), rel=0.02)
+
+
+def test_the_short_run_measures_what_a_long_one_does():
+    fit = weak()
+    (low, high), theta = fit.theta_interval(), weak(method="gibbs", init=fit).draws["theta"]
+    expected = ((low <= theta) & (theta <= high)).mean()
+    assert pyrobic.diagnose(fit)["mean_field"].value == pytest.approx(expected, abs=0.06)
+
+
+def test_the_short_run_is_silent_on_a_little_doubt_under_margins():
+    y = counts((150, 14), exposure=factors(150, 1))
+    check = pyrobic.diagnose(pyrobic.fit(y, "poisson", (3, 2), margins="rows"))["mean_field"]
+    assert "Gibbs run" in check.finding
+    assert check.ok
+
+
+def test_lines_without_cells_are_not_uncertain_labels():
+    y = counts()
+    y[:30] = np.nan
+    assert pyrobic.diagnose(pyrobic.fit(y, "poisson", (3, 2))).ok
+
+
+@pytest.mark.parametrize("unlisted", ["zero", "missing"])
+def test_storage_changes_no_number(unlisted):
+    y = counts(observed_rate=1.0 if unlisted == "zero" else 0.5)
+    listed = np.nonzero(y if unlisted == "zero" else ~np.isnan(y))
+    sparse = pyrobic.Data(sp.csr_array((y[listed], listed), y.shape), unlisted=unlisted)
+    a, b = (pyrobic.diagnose(pyrobic.fit(data, "poisson", (3, 2))).table()["value"] for data in (y, sparse))
+    np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_large_data_are_judged_from_a_part(monkeypatch):
+    monkeypatch.setattr(misfit, "CELLS", 1500)
+    monkeypatch.setattr(computation, "SMALL", 0)
+    assert pyrobic.diagnose(pyrobic.fit(counts(), "poisson", (3, 2))).ok
+    assert not pyrobic.diagnose(overdispersed())["dispersion"].ok
+    assert not pyrobic.diagnose(weak())["mean_field"].ok
+
+
+def test_a_family_without_moments_is_checked():
+    class Wild(pyrobic.Family):
+        parameters = {"centre": dist.constraints.real}
+
+        def distribution(self, centre):
+            return dist.Cauchy(centre, 1.0)
+
+    y = rng().standard_cauchy((40, 30)) + np.repeat([0, 5], 20)[:, None]
+    rows = np.repeat([0, 1], 20)
+    assert pyrobic.diagnose(pyrobic.fit(y, Wild, init=(rows, np.zeros(30))))["structure"].ok
+    assert not pyrobic.diagnose(pyrobic.fit(y, Wild, (1, 1)))["structure"].ok
+
+
+@given(
+    st.sampled_from(["bernoulli", "poisson", "gaussian", "categorical"]),
+    st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    st.sampled_from([0.0, 0.5, 1.0]),
+    st.sampled_from(["weak", None]),
+)
+def test_tiny_and_constant_data_give_finite_numbers(family, shape, share, prior):
+    y = (rng().random(shape) < share).astype(float)
+    fit = pyrobic.fit(y, family, (min(2, shape[0]), 1), prior=prior, init="spectral")
+    assert np.isfinite(pyrobic.diagnose(fit).table()["value"]).all()
+
+
+def test_the_seed_decides_the_result_and_torch_is_left_alone():
+    fit, before = pyrobic.fit(counts(), "poisson", (3, 2)), torch.get_rng_state()
+    assert pyrobic.diagnose(fit) == pyrobic.diagnose(fit) != pyrobic.diagnose(fit, seed=1)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_bad_input_names_its_cause():
+    with pytest.raises(ValueError, match="fit must be a result"):
+        pyrobic.diagnose(counts())
+    with pytest.raises(KeyError, match="not among this fit's checks: convergence"):
+        sound(0)["dispersion"]
+
+
+def test_a_clear_fit_is_diagnosed_without_arviz_or_pyro():
+    code = (
+        "import sys, pyrobic; pyrobic.diagnose(pyrobic.fit([[0, 50] * 9, [50, 0] * 9] * 9, 'poisson', (2, 2)));"
+        "print({'arviz', 'pyro'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
+
+
+def test_intervals_cover_and_alarms_are_rare():
+    means = calibration.separated(range(4)).mean()
+    assert 0.84 <= means["coverage"] <= 0.96  # 240 intervals: the benchmark has enough for the narrower 87-93%
+    assert means["false alarms"] <= 0.05
