@@ -28,4 +28,7 @@ def _as_flag(match: re.Match[str]) -> str:
         return match[0]
     if value in (None, "True", "False"):
         return f"--{'no-' * (value == 'False')}{flag}"
-    return f"--{flag} {'none' if value == 'None' else shlex.quote(value.strip(chr(39)))}"
+    if value == "None":
+        return f"--{flag} {'auto' if flag == 'classes' else 'none'}"
+    text = value.strip("'")
+    return f"--{flag} {shlex.quote(text)}"

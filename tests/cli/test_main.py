@@ -84,7 +84,7 @@ def test_bad_class_counts(text):
         ("use header=True or header=False", "use --header or --no-header"),
         ("name them with row= and col=.", "name them with --row and --col."),
         ("try drop_cols='my id' or prior=None", "try --drop-cols 'my id' or --prior none"),
-        ("give n_classes a range", "give --classes a range"),
+        ("give n_classes a range, or n_classes=None", "give --classes a range, or --classes auto"),
         ("row 'max_iter' of data/row_names.txt has no header", "row 'max_iter' of data/row_names.txt has no header"),
     ],
 )

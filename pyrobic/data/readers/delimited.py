@@ -38,9 +38,10 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
     rows = head.rows[titles + has_header :]
     if not rows:
         raise ValueError("it has a header but no rows of data")
-    labels = head.rows[titles] if has_header else [str(at + 1) for at in range(width)]
+    last_is_empty = not any(any(row[width - 1 :]) for row in rows)
+    labels = head.rows[titles] if has_header else [*map(str, range(1, width)), "" if last_is_empty else str(width)]
     start += head.ends[titles] if has_header else 0
-    header = _aligned(labels, width, last_is_empty=not any(any(row[width - 1 :]) for row in rows))
+    header = _aligned(labels, width, last_is_empty)
     used = used_columns([header, *rows] if has_header else rows, width)
     with after(start) as stream:
         check_widths(lines_of(stream), start + 1, head.separator, used[-1] + 1 if has_header else width, width)
@@ -85,6 +86,11 @@ def _name_columns(header: list[str], used: list[int], options: Options) -> list[
     return [] if options.row_names is False else [at for at in used if at not in dropped][:1]
 
 
+def _as_text(cell: str) -> str:
+    """pandas 3 looks for NA in what a converter returns. A space, which is removed later, hides a name from it."""
+    return cell and f" {cell}"
+
+
 def _parse(stream: TextIO, separator: str, width: int, names: list[int], notation: Notation) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # columns of mixed types are sorted out later
@@ -95,7 +101,7 @@ def _parse(stream: TextIO, separator: str, width: int, names: list[int], notatio
             usecols=range(width),
             index_col=False,
             skipinitialspace=True,
-            converters=dict.fromkeys(names, str),
+            converters=dict.fromkeys(names, _as_text),
             decimal=notation.decimal,
             keep_default_na=False,
             na_values=notation.missing,

@@ -58,9 +58,9 @@ def _cells(row: list[str], used: list[int]) -> list[str]:
 
 def _is_title(rows: Rows, width: int, used: list[int]) -> bool:
     row = rows[0]
-    if len(row) == width - 1 and all(row):  # R's header, unless a row of words above numbers comes next
-        kinds = [{_is_text(cell) for cell in later[1:] if cell} for later in rows[1:3]]
-        return kinds == [{True}, {False}]
+    if len(row) == width - 1 and all(row):  # R's header, unless a header of full width comes next
+        following, *below = (_cells(later, used) for later in rows[1:])
+        return len(rows[1]) == width and bool(below) and _is_header(following, below)
     if len(row) < width - 1 or any(row[width:]):
         return True
     return len(used) > 1 and 2 * sum(map(bool, _cells(row, used[1:]))) < len(used)

@@ -19,6 +19,9 @@ SAMPLE_CELLS = 50_000
 SCALE_POINTS = 11
 """Up to this many distinct numbers are a rating scale, on which no age or identifier would lie."""
 
+SERIAL_ROWS = 5
+"""In fewer rows, data often look like serial numbers by chance."""
+
 LONG_COLUMNS = 5
 """A table with at most this many columns may be a long one."""
 
@@ -47,10 +50,11 @@ def has_row_names(table: Table) -> bool:
 
 
 def refuse_identifiers(table: Table) -> None:
-    """Raise if a column that is about to be fitted is headed and filled like names."""
+    """Raise if a column that is about to be fitted is headed or filled like names."""
     for at in table.body.columns:
         label = table.header[at]
-        if perhaps_names(label) and (table.body.shape[1] <= LONG_COLUMNS or _distinct_integers(table.body[at])):
+        headed = perhaps_names(label) and (table.body.shape[1] <= LONG_COLUMNS or _distinct_integers(table.body[at]))
+        if headed or (at == table.body.columns[0] and _serial_numbers(table.body)):
             raise ValueError(
                 f"column {label!r} looks like names, not data: use name_col={label!r} or drop_cols={label!r}; "
                 f"{IF_LONG}; to fit it all the same, use row_names=True or row_names=False"
@@ -59,6 +63,19 @@ def refuse_identifiers(table: Table) -> None:
 
 def _distinct_integers(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf" and column.dropna().is_unique and bool((column % 1 == 0).sum() > 2)
+
+
+def _serial_numbers(body: pd.DataFrame) -> bool:
+    """Whether the first column counts up in ones, or holds distinct whole numbers above all other values."""
+    first = body.iloc[:, 0]
+    if len(body) < SERIAL_ROWS or body.shape[1] < 2 or not _distinct_integers(first):
+        return False
+    others = _sample_of_others(body).select_dtypes("number").to_numpy(np.float64, na_value=np.nan)
+    return bool((first.diff().iloc[1:] == 1).all() or first.min() > _observed(others).max(initial=-np.inf))
+
+
+def _sample_of_others(body: pd.DataFrame) -> pd.DataFrame:
+    return body.iloc[: SAMPLE_CELLS // body.shape[1] + 2, 1:]
 
 
 def _is_text(table: Table, names: pd.Series) -> bool:
@@ -70,15 +87,17 @@ def _is_text(table: Table, names: pd.Series) -> bool:
 def _like_the_others(table: Table, names: pd.Series) -> bool:
     """Whether the first column is plainly one more column of data."""
     first, second = (table.header[at] for at in table.body.columns[:2])
-    others = table.body.iloc[: SAMPLE_CELLS // table.body.shape[1] + 2, 1:]
+    others = _sample_of_others(table.body)
     if _is_text(table, names):
         words = {word.lower() for word in split_cells(others, table.notation)[2]}
         if any(dtype.kind in "bO" for dtype in others.dtypes):
             words |= {"true", "false", *MISSING_AMONG_NUMBERS}
         return bool(names.str.lower().isin(words).mean() > 0.5) and not perhaps_names(first)
-    if table.has_header and (perhaps_names(first) or in_series(first, second)):
-        return not perhaps_names(first)
+    if table.has_header and perhaps_names(first):
+        return False
     own, rest = (_observed(split_cells(part, table.notation)[0]) for part in (names.to_frame(), others))
+    if table.has_header and in_series(first, second):
+        return not _serial_numbers(pd.DataFrame({first: own, second: rest.max(initial=-np.inf)}))
     if (own % 1 > 0).any():
         return bool((rest % 1 > 0).any() and (np.diff(own) < 0).any() and (np.diff(own) > 0).any())
     scale = np.unique(rest)

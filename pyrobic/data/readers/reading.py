@@ -118,6 +118,8 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
     file = Path(path).expanduser()
     if not file.exists():
         raise MissingFileError(f"{path}: there is no such file or folder")
+    if not (file.is_file() or file.is_dir()):
+        raise ValueError(f"{path}: a pipe cannot be read twice, as finding its layout needs: save it to a file")
     try:
         yield find_market(file) if file.is_dir() else file
     except UnicodeError as error:

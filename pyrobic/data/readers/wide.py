@@ -31,7 +31,7 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
     if body.empty:
         raise ValueError("it holds names but no data")
     cols = [table.header[at] for at in body.columns]
-    if "" in cols:
+    if table.has_header and "" in cols:
         raise ValueError(f"column {body.columns[cols.index('')] + 1} has values but no name in the header")
     complaint = None if options.text_levels else partial(_text_among_numbers, body, names, cols)
     values, levels = read_cells(body, table.notation, complaint)
@@ -56,8 +56,6 @@ def _without_unwanted_columns(table: Table, options: Options) -> Table:
     """Without the columns to drop, and those that have neither a name nor a value."""
     unwanted = {position(table.header, name, "drop_cols") for name in options.drop_cols}
     unnamed = [at for at, label in enumerate(table.header) if not label]
-    if not table.has_header:
-        unnamed = [len(table.header) - 1]
     unwanted |= {at for at in unnamed if (as_names(table.body[at]) == "").all()}
     if len(unwanted) == len(table.header):
         raise ValueError("it has no columns of data")

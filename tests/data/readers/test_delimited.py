@@ -112,6 +112,9 @@ def test_names_stay_as_they_are_written(read_text, text, rows, cols):
         ("0,1,1,0\n1,1,0,0\n0,0,1,1\n", (3, 4)),
         ("0.5 1.5 -0.2 0.1\n1.5 0.1 0.3 2.5\n0.2 0.7 1.1 0.4\n", (3, 4)),
         ("r1,0,1,1\nr2,1,1,0\nr3,0,0,1\n", (3, 3)),
+        ("r1,0,0,NA\nr2,1,0,NA\n", (2, 3)),
+        ("r1,0,0,\nr2,1,0,\n", (2, 2)),
+        ("name,a,b,c\n,\nr1,1,2,3\nr2,4,5,6\n", (2, 3)),
         ("yes,no,no\nno,no,yes\nyes,yes,no\n", (3, 3)),
         ("height,weight\n1.7,60.5\n1.5,55\n1.8,80\n", (3, 2)),
         ("tax,guns,aid\n1,0,1\n0,0,1\n1,1,0\n", (3, 3)),
@@ -179,6 +182,18 @@ def test_doubt_is_an_error_that_the_named_option_settles(read_text, text, messag
 def test_bad_tables_are_refused_with_the_cause(read_text, text, message):
     with pytest.raises(ValueError, match=f"table.csv: .*{message}"):
         read_text(text)
+
+
+@pytest.mark.parametrize("numbers", [[1, 2, 3, 4, 5], [907, 512, 733, 648, 129]])
+@pytest.mark.parametrize(("header", "row"), [("V1,V2,V3", "{0},3,9"), ("name,Matrikel,x", "s{0},{0},9")])
+def test_serial_numbers_are_not_fitted_whatever_their_label(read_text, numbers, header, row):
+    with pytest.raises(ValueError, match="row_names=True"):
+        read_text("\n".join([header, *map(row.format, numbers)]))
+
+
+def test_a_title_one_field_short_is_not_rs_header_above_text(read_text):
+    data = read_text("Survey, 2024\nname,a,b\nann,low,high\nbo,high,high\n")
+    assert (data.row_names, data.col_names) == (["ann", "bo"], ["a", "b"])
 
 
 def test_a_short_row_far_below_the_head_is_found(read_text):

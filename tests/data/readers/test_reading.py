@@ -1,5 +1,7 @@
 """``pyrobic.read`` itself: exposure files, its arguments, and real files."""
 
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -57,6 +59,13 @@ def test_paths_that_hold_no_matrix(tmp_path, read_text):
         pyrobic.read(tmp_path)
     with pytest.raises(ValueError, match=r"\.rds files are not read"):
         read_text("", "table.rds")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="a pipe cannot be read twice"):
+        pyrobic.read(tmp_path / "pipe")
 
 
 @pytest.mark.parametrize(
