@@ -63,7 +63,7 @@ def _image(fit: Estimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray, Scale
 
 
 def _outline_blocks(ax: Axes, fit: Estimates, colour: str) -> None:
-    width = float(np.clip(8 / max(fit.n_classes), 0.4, 1.1))  # many thick lines would hide the cells
+    width = float(np.clip(8 / max(fit.n_classes), 0.25, 1.1))  # many thick lines would hide the cells
     rows, cols = (np.unique(np.cumsum(fit.class_sizes(mode)))[:-1] for mode in (ROWS, COLS))
     ax.hlines(rows, 0, fit.shape[COLS], colour, linewidth=width)
     ax.vlines(cols, 0, fit.shape[ROWS], colour, linewidth=width)

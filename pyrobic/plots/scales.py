@@ -79,10 +79,14 @@ def value_scale(values: np.ndarray, family: BaseFamily, clipped: float = CLIPPED
 
 
 def add_key(ax: Axes | list[Axes], scale: Scale, label: str) -> Colorbar:
-    figure = np.ravel(np.array(ax))[0].figure
+    first = ax[0] if isinstance(ax, list) else ax
+    figure: Any = first.figure
+    # Without a layout engine, nothing moves the key aside for an axis on the right.
+    crowded = figure.get_layout_engine() is None and any(child.yaxis.get_label_text() for child in first.child_axes)
+    pad = 0.12 if crowded else 0.025
     few = scale.levels is not None and len(scale.levels) <= 3
     shape = {"shrink": 0.2, "aspect": 7} if few else {"shrink": 0.55, "aspect": 19}
-    key = figure.colorbar(ScalarMappable(scale.norm, scale.cmap), ax=ax, extend=scale.extend, pad=0.025, **shape)
+    key = figure.colorbar(ScalarMappable(scale.norm, scale.cmap), ax=ax, extend=scale.extend, pad=pad, **shape)
     if scale.levels is not None:
         named = range(0, len(scale.levels), -(-len(scale.levels) // NAMED_LEVELS))
         key.set_ticks(named, labels=[scale.levels[step] for step in named])

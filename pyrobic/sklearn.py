@@ -1,0 +1,175 @@
+"""A scikit-learn estimator. It needs the ``sklearn`` extra."""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pyrobic.api.fitting import fit
+from pyrobic.data.data import Data
+from pyrobic.families.registry import get_family
+
+try:
+    from sklearn.base import BaseEstimator, BiclusterMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("pyrobic.sklearn needs scikit-learn 1.6 or later: pip install 'pyrobic[sklearn]'") from error
+
+NORMALISATIONS = ("bistochastic", "scale", "log")
+"""The values of ``method`` in code that was written for ``SpectralBiclustering``."""
+
+
+class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, TransformerMixin, BaseEstimator):
+    """Checkerboard biclustering by ``pyrobic.fit``, with the conventions of ``SpectralBiclustering``.
+
+    Parameters
+    ----------
+    family
+        As in ``pyrobic.fit``.
+    n_classes
+        ``(J1, J2)`` as in ``pyrobic.fit``, or one number for both. None chooses both.
+    n_clusters
+        Scikit-learn's name for ``n_classes``. If both are set, this one counts.
+    method, margins, unlisted, prior, criterion, init, effort, max_iter, tol, device
+        As in ``pyrobic.fit``.
+    options
+        A dict of further arguments for ``pyrobic.fit``.
+    random_state
+        A seed, or a NumPy generator from which to draw one. None is seed 0, so that results repeat.
+
+    Attributes
+    ----------
+    row_labels_, column_labels_
+        The class of each row and column.
+    rows_, columns_
+        Whether each row, and each column, is in each bicluster. Block ``(k, l)`` is bicluster ``k * J2 + l``.
+    n_classes_
+        The numbers of row and column classes.
+    n_iter_
+        The values in the ELBO's trace.
+    result_
+        The ``Fit``, with theta, the pictures and all the rest.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_checkerboard
+    >>> from sklearn.metrics import consensus_score
+    >>> X, rows, columns = make_checkerboard((60, 40), (3, 2), noise=5, random_state=0)
+    >>> model = VariationalBiclustering().fit(X)
+    >>> model.n_classes_, consensus_score(model.biclusters_, (rows, columns))
+    ((3, 2), 1.0)
+    """
+
+    def __init__(
+        self,
+        family: Any = "gaussian",
+        n_classes: Any = None,
+        *,
+        n_clusters: Any = None,
+        method: str = "cavi",
+        margins: str | None = None,
+        unlisted: str | None = None,
+        prior: Any = "weak",
+        criterion: str | None = None,
+        init: Any = "search",
+        effort: float = 1.0,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        device: Any = "cpu",
+        options: dict[str, Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.family, self.n_classes, self.n_clusters = family, n_classes, n_clusters
+        self.method, self.margins, self.unlisted, self.prior = method, margins, unlisted, prior
+        self.criterion, self.init, self.effort, self.max_iter, self.tol = criterion, init, effort, max_iter, tol
+        self.device, self.options, self.random_state = device, options, random_state
+
+    def fit(self, X: Any, y: Any = None, exposure: Any = None) -> Self:
+        """Find the classes of ``X``, in which NaN means missing. ``y`` is ignored."""
+        counts = self.n_classes if self.n_clusters is None else self.n_clusters
+        names = ("margins", "unlisted", "prior", "criterion", "init", "effort", "max_iter", "tol", "device")
+        arguments = {name: getattr(self, name) for name in names}
+        arguments |= {"method": self._method(), "exposure": exposure, "seed": self._seed(), "progress": False}
+        self.result_ = fit(
+            self._checked(X, reset=True),
+            self.family,
+            (counts, counts) if isinstance(counts, Integral) else counts,
+            **arguments | (self.options or {}),
+        )
+        self.row_labels_, self.column_labels_ = self.result_.row_labels, self.result_.col_labels
+        self.n_classes_, self.n_iter_ = self.result_.n_classes, len(self.result_.elbo_trace)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, exposure: Any = None) -> np.ndarray:
+        """Fit, and return ``row_labels_``."""
+        return self.fit(X, exposure=exposure).row_labels_
+
+    def fit_transform(self, X: Any, y: Any = None, exposure: Any = None) -> np.ndarray:
+        """Fit, and return the rows' class probabilities."""
+        return self.fit(X, exposure=exposure).transform(X, exposure)
+
+    def predict(self, X: Any, exposure: Any = None) -> np.ndarray:
+        """The most probable class of each row of ``X``, which may be new."""
+        return np.asarray(self.transform(X, exposure)).argmax(1)
+
+    def transform(self, X: Any, exposure: Any = None) -> np.ndarray:
+        """The probability of each row class for each row of ``X``, (rows, J1)."""
+        check_is_fitted(self)
+        return self.result_.classify_rows(self._checked(X, reset=False), exposure=exposure, unlisted=self.unlisted)
+
+    def score(self, X: Any, y: Any = None, exposure: Any = None) -> float:
+        """A lower bound on the log predictive probability of the rows of ``X``, averaged over them.
+
+        Each row's class is summed out rather than fitted, so on held-out rows more classes do not win by default.
+        """
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        return self.result_.score_rows(X, exposure=exposure, unlisted=self.unlisted) / X.shape[0]
+
+    # These two take J1 * J2 * (m1 + m2) bytes, so they are made only when asked for.
+    @property
+    def rows_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return np.repeat(np.arange(self.n_classes_[0]), self.n_classes_[1])[:, None] == self.row_labels_
+
+    @property
+    def columns_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return np.tile(np.arange(self.n_classes_[1]), self.n_classes_[0])[:, None] == self.column_labels_
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_classes_[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """``X`` once scikit-learn has noted or checked its columns. Tables keep their names; Dask stays lazy."""
+        as_it_is = isinstance(X, Data) or hasattr(X, "dask")
+        dtype = None if get_family(self.family).discrete else "numeric"  # discrete values may be text
+        checked = validate_data(
+            self, X, reset=reset, skip_check_array=as_it_is, accept_sparse="csr", dtype=dtype, ensure_all_finite=False
+        )
+        return X if isinstance(X, pd.DataFrame) else checked
+
+    def _method(self) -> str:
+        if self.method not in NORMALISATIONS:
+            return self.method
+        message = f"method={self.method!r} belongs to SpectralBiclustering and is ignored; its counterpart is margins."
+        warnings.warn(message, stacklevel=3)
+        return "cavi"
+
+    def _seed(self) -> int:
+        state = self.random_state
+        if isinstance(state, np.random.RandomState | np.random.Generator):
+            return int.from_bytes(state.bytes(4))
+        if state is not None and not (isinstance(state, Integral) and int(state) >= 0):
+            raise ValueError(f"random_state must be a whole number of at least 0, a generator or None, not {state!r}")
+        return int(state or 0)
