@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from pyrobic.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pyrobic.api.comparison import Comparison as Comparison

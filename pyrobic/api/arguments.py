@@ -16,7 +16,7 @@ from pyrobic.inference.recipe import Recipe
 from pyrobic.randomness import checked_seed
 from pyrobic.results.estimates import Estimates
 
-DEFAULTS = {"cavi": (2000, 1e-7), "svi": (5000, 1e-4), "natural": (500, 1e-3), "gibbs": (2000, 1e-7)}
+DEFAULTS = {"cavi": (2000, 1e-7), "svi": (5000, 1e-4), "natural": (500, 1e-4), "gibbs": (2000, 1e-7)}
 """Each method's ``max_iter`` and ``tol``."""
 
 OPTIONS = {

@@ -10,11 +10,11 @@ import torch
 
 from pyrobic.api.result import Fit
 from pyrobic.data.data import Data, as_data
+from pyrobic.data.storage import LINES
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.results.record import Record
 from pyrobic.results.saving import read_record
 from pyrobic.results.saving_archive import FilePath
-from pyrobic.results.summary import LINES
 
 ROUNDING = {torch.float64: 1e-7, torch.float32: 1e-4}
 """How far a block's recomputed statistics may lie from the saved ones, relative to the largest of them."""

@@ -10,14 +10,11 @@ import torch
 
 from pyrobic.api.arguments import whole
 from pyrobic.families.registry import get_family
-from pyrobic.limits import check_shape
+from pyrobic.limits import MAX_STORED, check_shape
 from pyrobic.randomness import checked_seed, seeded
 
 CHUNK = 1 << 20
 """Cells drawn at once."""
-
-MAX_CELLS = 2_000_000_000
-"""The most cells, which take 16 GB."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,8 @@ def simulate(
         raise ValueError(f"shape must be a pair (rows, columns), not {shape!r}")
     shape = (whole("shape", shape[0], 1), whole("shape", shape[1], 1))
     check_shape(shape)
-    if shape[0] * shape[1] > MAX_CELLS:
-        raise ValueError(f"shape {shape} has more cells than the limit of {MAX_CELLS:,}")
+    if shape[0] * shape[1] > MAX_STORED:
+        raise ValueError(f"shape {shape} has more cells than the limit of {MAX_STORED:,}")
     if not 0 < observed_rate <= 1:
         raise ValueError(f"observed_rate must lie above 0 and at most at 1, not {observed_rate!r}")
     blocks = family.checked_theta(theta)

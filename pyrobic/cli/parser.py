@@ -6,9 +6,9 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pyrobic import __version__
 from pyrobic.cli import values
 from pyrobic.cli.flags import FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
+from pyrobic.version import __version__
 
 DATA_HELP = "CSV, TSV, Excel, Parquet, MatrixMarket, a Cell Ranger folder, .npy, .npz or .h5ad"
 SAVED_HELP = "a saved fit, or the folder that pyrobic fit wrote"

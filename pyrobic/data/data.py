@@ -14,8 +14,9 @@ import torch
 from pyrobic.data import long
 from pyrobic.data.convert import convert
 from pyrobic.data.exposure import align_exposure, named
+from pyrobic.data.powers import Powers
 from pyrobic.data.profile import Profile, combine, profile_cells
-from pyrobic.data.storage import COLS, ROWS, Backend, NoStatistics, Piece, Products, Statistics, Storage
+from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products, Statistics, Storage
 
 MOSTLY_MISSING = 0.02
 """Below this observed share, listing the observed cells is cheaper than finding them by trial."""
@@ -170,7 +171,7 @@ class Data:
 
     def total_exposure(self) -> float:
         """The exposure of all observed cells together."""
-        products = self.products(NoStatistics(), Backend())
+        products = self.products(Powers(0), Backend())
         return float(products(ROWS, torch.ones(1, self.shape[COLS], dtype=torch.float64)).sum())
 
     def sample(self, size: int, seed: int = 0) -> Cells:

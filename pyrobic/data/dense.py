@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyrobic.data.powers import Powers
 from pyrobic.data.storage import (
     ROWS,
     Backend,
@@ -29,8 +30,14 @@ PIECE_CELLS = 1 << 20
 RESIDENT_CELLS = 1 << 22
 """Up to this many cells the statistics are computed once and kept; above it, piece by piece in each product."""
 
-FEW_CHANGES = 0.05
-"""A product is corrected rather than recomputed while at most this share of the lines changed their weights."""
+FUSED_PIECES = 4
+"""A fused kernel keeps nothing in the cache between lines, so it takes this many pieces at once."""
+
+FEW_CHANGES = {True: 0.04, False: 0.3}
+"""A product is corrected rather than recomputed while at most this share of the lines changed their weights.
+
+Across the contiguous axis the share is smaller, since gathering those lines touches much of the memory anyway.
+"""
 
 
 class DenseStorage(Storage):
@@ -45,18 +52,12 @@ class DenseStorage(Storage):
         """A broadcast exposure is sent to Dask's workers without its repeats."""
         return _broadcast, (self.compact().array, self.shape)
 
-    def spans(self, cells: int) -> list[slice]:
-        """Runs of outer lines that hold about this many cells each."""
-        n_outer, n_inner = self.lines.shape
-        step = max(1, cells // n_inner)
-        return [slice(start, min(start + step, n_outer)) for start in range(0, n_outer, step)]
-
     def map(self, function: Callable[[Piece], T]) -> list[T]:
         def locate(span: slice) -> tuple[np.ndarray, np.ndarray]:
             outer, inner = np.arange(span.start, span.stop)[:, None], np.arange(self.lines.shape[1])[None, :]
             return (inner, outer) if self.outer else (outer, inner)
 
-        spans = self.spans(PIECE_CELLS)
+        spans = _spans(len(self.lines), PIECE_CELLS // self.lines.shape[1])
         return map_in_threads(function, (Piece(self.lines[span], partial(locate, span)) for span in spans))
 
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -113,7 +114,12 @@ class _DenseProducts:
         self.weight = full_weight(exposure, cells.shape, backend) if complete else None
         self.resident: list[Tensor] | None = None
         self.last: dict[int, tuple[Tensor, Tensor]] = {}
-        if cells.size <= RESIDENT_CELLS or backend.device.type != "cpu":
+        fusable = backend.dtype == torch.float32 and (complete or exposure is None)
+        self.fused = statistics if fusable and isinstance(statistics, Powers) else None
+        self.piece_cells = PIECE_CELLS * (FUSED_PIECES if self.fused else 1)
+        if complete and not statistics.statistics(torch.zeros(1)):
+            self.resident = []
+        elif cells.size <= RESIDENT_CELLS or backend.device.type != "cpu":
             self.resident = list(self._matrices(slice(None), slice(None)))
 
     def __call__(self, mode: int, w: Tensor) -> Tensor:
@@ -141,43 +147,51 @@ class _DenseProducts:
 
     def _updated(self, across: bool, w: Tensor) -> Tensor:
         """The products as (S, n, lines). Once labels settle, few weights change and few cells need reading."""
-        sums = None
-        if across in self.last and self.last[across][0].shape == w.shape:
-            known, sums = self.last[across]
-            changed = ((w - known).abs() > torch.finfo(w.dtype).eps * w.abs().amax(0)).any(0).nonzero()[:, 0]
-            if len(changed) > FEW_CHANGES * w.shape[1]:
-                sums = None
-            elif len(changed):
-                sums = sums + self._streamed(across, (w - known)[:, changed], changed.numpy())
-                w = known.index_copy(1, changed, w[:, changed])
-            else:
-                return sums
-        if sums is None:
-            sums = self._streamed(across, w, None)
-        self.last[across] = (w.clone(), sums)
+        known, sums = torch.zeros_like(w), None
+        if across in self.last:
+            # The classes may have been renumbered: each starts from the nearest one of the last call.
+            before, totals = self.last[across]
+            nearest = (before.square().sum(1) - 2 * w @ before.T).argmin(1)
+            known, sums = before[nearest], totals[:, nearest]
+        change = w - known
+        changed = (change.abs().amax(0) > torch.finfo(w.dtype).eps * w.abs().amax(0)).nonzero()[:, 0]
+        if len(changed) > FEW_CHANGES[across] * w.shape[1] or (sums is None and not len(changed)):
+            known, sums = w.clone(), self._streamed(across, w, None)
+        elif len(changed):
+            correction = self._streamed(across, change[:, changed], changed.numpy())
+            known, sums = known.index_copy(1, changed, w[:, changed]), correction if sums is None else sums + correction
+        assert sums is not None
+        self.last[across] = (known, sums)
         return sums
 
     def _streamed(self, across: bool, w: Tensor, among: np.ndarray | None) -> Tensor:
         """The products over the summed lines ``among`` (None: all), to which the columns of ``w`` belong."""
-        everything = slice(None)
-        n_inner = self.cells.lines.shape[1]
+        everything, (n_outer, n_inner) = slice(None), self.cells.lines.shape
+        w = w.contiguous()
         if across:
+            spans = _spans(n_outer, self.piece_cells // w.shape[1])
             inner = everything if among is None else among
-            spans = self.cells.spans(PIECE_CELLS * n_inner // w.shape[1])
-            parts = [torch.stack([_linear(m, w).T for m in self._matrices(span, inner)]) for span in spans]
-            return torch.cat(parts, -1).double()
-        total = torch.zeros((), dtype=torch.float64)
-        for span in self.cells.spans(PIECE_CELLS):
-            if among is not None and span.start >= len(among):
-                break
-            matrices = self._matrices(span if among is None else among[span], everything)
-            weights = w[:, span].contiguous()
-            total = torch.stack([_linear(weights, m.T) for m in matrices]).double().add_(total)
-        return total
+            return torch.cat(self._each(lambda span: self._piece(span, inner, w, across), spans), -1).double()
+        spans = _spans(w.shape[1], self.piece_cells // n_inner)
+
+        def total(some: list[slice]) -> Tensor:
+            parts = (self._piece(s if among is None else among[s], everything, w[:, s], across) for s in some)
+            return reduce(Tensor.add_, parts, next(parts).double())
+
+        n_shares = min(len(spans), torch.get_num_threads())
+        return reduce(Tensor.add_, self._each(total, [spans[first::n_shares] for first in range(n_shares)]))
+
+    def _each(self, function: Callable[[Any], Tensor], items: list[Any]) -> list[Tensor]:
+        """A fused kernel runs on one thread, and torch's own operations on all."""
+        return map_in_threads(function, items) if self.fused else [function(item) for item in items]
+
+    def _piece(self, outer: slice | np.ndarray, inner: slice | np.ndarray, w: Tensor, across: bool) -> Tensor:
+        if self.fused:
+            sums = self.fused.product(self.cells.lines[outer, inner], np.ascontiguousarray(w.numpy()), across)
+            return torch.from_numpy(sums if self.weight is None else sums[1:])
+        return torch.stack([w @ (matrix.T if across else matrix) for matrix in self._matrices(outer, inner)])
 
 
-def _linear(a: Tensor, b: Tensor) -> Tensor:
-    """``a @ b.T``. On thin float32 products oneDNN is about three times faster than the BLAS behind ``@``."""
-    if a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
-    return a @ b.T
+def _spans(length: int, step: int) -> list[slice]:
+    step = max(1, step)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from pyrobic.data.powers import kernel
 
 _LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(1024)])
 
@@ -51,7 +52,7 @@ def combine(profiles: Iterable[Profile]) -> Profile:
 
 
 # Every test is a sum without branches, which is what lets the loop vectorise.
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"})
+@kernel
 def _scan(y: np.ndarray, table: np.ndarray, log_factorials: bool) -> tuple[int, int, int, float, float, float, float]:
     shift = 0.0  # moments are taken about a real cell, so that a large offset does not cancel them
     for value in y.flat:
@@ -60,6 +61,7 @@ def _scan(y: np.ndarray, table: np.ndarray, log_factorials: bool) -> tuple[int, 
             break
     observed = not_counts = above_one = 0
     total = squares = logs = 0.0
+    places = np.empty(y.shape[1] if log_factorials else 0, np.uint16)
     for i in range(y.shape[0]):
         row = y[i]
         beyond_table = 0
@@ -80,6 +82,8 @@ def _scan(y: np.ndarray, table: np.ndarray, log_factorials: bool) -> tuple[int, 
                 if x > 1:
                     logs += table[int(x)] if x < table.size else math.lgamma(x + 1.0)
         else:
+            for j in range(row.size):  # on its own, this loop vectorises
+                places[j] = np.int32(row[j] if row[j] > 0 else 0)
             for j in range(row.size):
-                logs += table[np.uint32(row[j] if row[j] > 0 else 0)]
+                logs += table[places[j]]
     return observed, not_counts, above_one, shift, total, squares, logs

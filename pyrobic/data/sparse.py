@@ -102,13 +102,17 @@ def wrap_sparse(matrix: Any, unlisted: str) -> SparseStorage:
 
 
 class Bags:
-    """A sparse matrix whose product is a weighted sum of embeddings: several times faster than a CSR product."""
+    """A sparse matrix whose product is a weighted sum of embeddings: several times faster than a CSR product.
+
+    A boolean matrix must store only True, and then its values are not kept.
+    """
 
     def __init__(self, matrix: sp.csr_array, backend: Backend) -> None:
-        self.indices, self.offsets, self.values = (
-            torch.from_numpy(np.require(part, requirements=["C", "W"])).to(backend.device)
-            for part in (matrix.indices, matrix.indptr, matrix.data)
-        )
+        def tensor(part: np.ndarray) -> Tensor:
+            return torch.from_numpy(np.require(part, requirements=["C", "W"])).to(backend.device)
+
+        self.indices, self.offsets = tensor(matrix.indices), tensor(matrix.indptr)
+        self.values = None if matrix.dtype == bool else tensor(matrix.data)
 
     def __call__(self, table: Tensor) -> Tensor:
         """``(matrix @ table).T``, for a contiguous table."""
@@ -144,8 +148,9 @@ class _SparseProducts:
 
         bags = []
         for parts in zip(*map(corrections, cells.pieces()), strict=True):
-            matrix = cells.with_values(torch.cat(parts).numpy())
-            if np.count_nonzero(matrix.data) < matrix.nnz // 2:
+            indicator = all(bool((part * part).equal(part)) for part in parts)
+            matrix = cells.with_values(torch.cat([part.bool() if indicator else part for part in parts]).numpy())
+            if np.count_nonzero(matrix.data) < (matrix.nnz if indicator else matrix.nnz // 2):
                 matrix = matrix.copy()  # the pattern is the caller's
                 matrix.eliminate_zeros()
             bags.append([Bags(matrix, backend), Bags(matrix.T.tocsr(), backend)])

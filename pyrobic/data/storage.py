@@ -11,10 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrobic.data.powers import Powers
+
 T = TypeVar("T")
 
 ROWS, COLS = 0, 1
 """The two modes. A *line* is a row or a column."""
+
+LINES = ("row", "column")
 
 Products = Callable[[int, Tensor], Tensor]
 """``products(mode, w)``, with ``w`` of shape (n, lines of the other mode), returns float64 (n, S, lines).
@@ -95,7 +99,7 @@ class Storage(ABC):
 
     def as_weight(self, backend: Backend) -> Callable[[int, Tensor], Tensor]:
         """The products of the cells themselves, shaped (n, lines), for a matrix of exposures."""
-        products = self.products(_Values(), None, False, backend)
+        products = self.products(Powers(), None, False, backend)
         return lambda mode, w: products(mode, w)[:, 1]
 
     def compact(self) -> Storage:
@@ -121,20 +125,6 @@ class Storage(ABC):
         n_cols = self.shape[1]
         found = [position for position in self.map_with(other, first_in) if position is not None]
         return divmod(min(found), n_cols) if found else None
-
-
-class NoStatistics:
-    """For products of the weights alone."""
-
-    neutral = 0.0
-
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        return []
-
-
-class _Values(NoStatistics):
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        return [y]
 
 
 def full_weight(exposure: Storage | None, shape: tuple[int, int], backend: Backend) -> Callable[[int, Tensor], Tensor]:
@@ -164,7 +154,7 @@ def to_tensor(y: np.ndarray, backend: Backend) -> Tensor:
     return torch.from_numpy(y if min(y.strides) > 0 else y.copy()).to(backend.device)
 
 
-def map_in_threads(function: Callable[[Piece], T], pieces: Iterable[Piece]) -> list[T]:
+def map_in_threads(function: Callable[[Any], T], pieces: Iterable[Any]) -> list[T]:
     """``map`` on as many threads as torch uses."""
     pieces = list(pieces)
     if len(pieces) < 2:

@@ -23,7 +23,8 @@ from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.data.exposure import check_exposure
-from pyrobic.data.storage import Backend, Products
+from pyrobic.data.powers import Powers
+from pyrobic.data.storage import Backend, Products, Statistics
 
 if TYPE_CHECKING:
     from pyrobic.families.margins import Margin, Margins
@@ -43,6 +44,10 @@ class BaseFamily(ABC):
     takes_exposure: ClassVar[bool] = False
     margin: ClassVar[type[Margin] | None] = None
     conjugate_prior: ClassVar[bool] = False
+    search_effort: ClassVar[float] = 1.0
+    """Scales the exploration, for a family whose sweeps are slow."""
+    relative: ClassVar[type[BaseFamily] | None] = None
+    """A simpler family whose classes are a good start for this one."""
     discrete: ClassVar[bool] = True
     words: ClassVar[Mapping[str, float]] = {}
     """Text that stands for a value."""
@@ -147,6 +152,10 @@ class BaseFamily(ABC):
         """Each block's part of the ELBO once step 3 has been taken."""
         params = self.update(stats)
         return self.value(stats, params, self.eta(params))
+
+    def for_search(self) -> Self:
+        """The family with a step 3 that is only as exact as a search needs."""
+        return self
 
     def contrasts(self, stats: Tensor, dim: int) -> Tensor:
         """The weight and a few telling statistics along ``dim``, for the spectral start."""
@@ -260,9 +269,10 @@ class ConjugateFamily(BaseFamily):
 
     conjugate_prior = True
 
-    @abstractmethod
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        """Each statistic after the weight. All are zero at ``neutral``."""
+    @property
+    def statistics(self) -> Statistics:
+        """The statistics after the weight. For most families that is the cell's value."""
+        return Powers()
 
     @abstractmethod
     def estimate(self, stats: Tensor) -> Tensor:
@@ -276,7 +286,7 @@ class ConjugateFamily(BaseFamily):
     def expected_natural(self, params: Tensor) -> Tensor: ...
 
     def products(self, data: Data, backend: Backend, margins: Margins) -> Products:
-        return data.products(self, backend)
+        return data.products(self.statistics, backend)
 
     def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
         return self.clamp(self.conjugate(stats) if self.bayesian else self.estimate(stats))

@@ -32,9 +32,6 @@ class Bernoulli(LevelsFamily):
     def prior_params(self) -> list[float]:
         return [self.hyper["b"], self.hyper["a"]]
 
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        return [y]
-
     def from_probabilities(self, probabilities: Tensor) -> Tensor:
         return probabilities[..., 1]
 

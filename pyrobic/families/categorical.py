@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,14 @@ from pyrobic.limits import MAX_LEVELS
 
 FEW_LEVELS = 12
 """Up to this many levels, one matrix of indicators for each is faster than a list of the cells."""
+
+
+class Indicators(NamedTuple):
+    neutral: float
+    others: list[float]
+
+    def statistics(self, y: Tensor) -> list[Tensor]:
+        return [torch.eq(y, value, out=torch.empty_like(y)) for value in self.others]
 
 
 class Categorical(LevelsFamily):
@@ -83,8 +91,9 @@ class Categorical(LevelsFamily):
     def neutral(self) -> float:
         return self.stored[0]
 
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        return [torch.eq(y, value, out=torch.empty_like(y)) for value in self.stored[1:]]
+    @property
+    def statistics(self) -> Indicators:
+        return Indicators(self.neutral, self.stored[1:])
 
     def products(self, data: Data, backend: Backend, margins: Margins) -> Products:
         if len(self.stored) <= FEW_LEVELS:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
+from pyrobic.data.powers import Powers
 from pyrobic.families.base import EMPTY, ConjugateFamily, Level, tails
 from pyrobic.families.margins import Offsets
 from pyrobic.families.poisson import gamma_divergence
@@ -64,9 +65,9 @@ class Gaussian(ConjugateFamily):
     def neutral(self) -> float:
         return self.centre
 
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        z = (y - self.centre).mul_(1 / self.scale)
-        return [z, z * z]
+    @property
+    def statistics(self) -> Powers:
+        return Powers(2, self.centre, self.scale)
 
     def constant(self, data: Data) -> float:
         return -data.n_observed * (math.log(self.scale) + math.log(2 * math.pi) / 2)

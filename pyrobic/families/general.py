@@ -16,13 +16,13 @@ from torch.distributions import Distribution, biject_to, constraints, transforms
 
 from pyrobic.data.data import Data
 from pyrobic.data.entries import Entries, list_entries
+from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend, Products
 from pyrobic.families import newton
 from pyrobic.families.base import BaseFamily, Level, checked_number, tails
 from pyrobic.families.coding import Coding, make_coding
 from pyrobic.families.levels import against_first, level_counts
 from pyrobic.families.margins import FixedFactors, Margins
-from pyrobic.families.poisson import Poisson
 
 SAMPLE = 4096
 """Cells to which the single block that centres the prior is fitted."""
@@ -32,6 +32,9 @@ PRIOR_SD = 3.0
 
 REACH = 16.0
 """A constrained parameter stays this near the single block's on its log or logit scale, so that it stays finite."""
+
+TOLERANCE, HASTY_TOLERANCE = 1e-7, 0.05
+"""Nats that Newton's last step may promise: in a fit, and in a search, where the next sweep goes on from there."""
 
 LIGHT = 1e-10
 """Terms of less weight than this are left out of step 3."""
@@ -73,6 +76,8 @@ class Family(BaseFamily):
     origin: Sequence[float] = ()  # the single block's parameters, unconstrained
     units: Sequence[float] = ()  # a step of each unconstrained parameter that changes a cell's distribution markedly
     coding: Coding
+    hasty = False
+    search_effort = 0.3
     filler: float  # a value in the support
 
     def __init_subclass__(cls) -> None:
@@ -141,7 +146,7 @@ class Family(BaseFamily):
     def prepare(
         self, data: Data, backend: Backend, find_margins: Callable[[Products], Margins]
     ) -> tuple[Self, Products, Margins]:
-        counted = cache(partial(data.products, Poisson(), backend))  # made only if there are margins to find
+        counted = cache(partial(data.products, Powers(), backend))  # made only if there are margins to find
         margins = find_margins(lambda mode, w: counted()(mode, w))
         family, entries = copy.copy(self), self.entries(data, margins)
         family.coding = make_coding(entries)
@@ -175,7 +180,9 @@ class Family(BaseFamily):
 
     def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
         counts = level_counts(stats).flatten(0, -2) if stats.ndim > 1 else level_counts(stats)[None]
-        block, code = (counts > LIGHT + 1e-13 * stats.reshape(counts.shape)[:, :1]).nonzero().unbind(-1)
+        block, code = (
+            (counts > (1e-5 if self.hasty else LIGHT) + 1e-13 * stats.reshape(counts.shape)[:, :1]).nonzero().unbind(-1)
+        )
         y, t = stats.new_tensor(self.coding.y), stats.new_tensor(self.coding.t)
         terms = [Terms(block, y[code], t[code], counts[block, code])]
         return self.maximise(lambda: terms, stats.shape[:-1], previous, stats.device)
@@ -186,6 +193,11 @@ class Family(BaseFamily):
         scores = self.natural(self.constrain(origin + steps)) - self.natural(self.constrain(origin - steps))
         weight = torch.zeros_like(scores[:1]).index_fill_(1, torch.tensor(0, device=stats.device), 1.0)
         return torch.tensordot(torch.cat([weight, scores]), stats, ([1], [dim])).movedim(0, dim)
+
+    def for_search(self) -> Self:
+        family = copy.copy(self)
+        family.hasty = True
+        return family
 
     def level_stats(self, stats: Tensor) -> Tensor:
         return level_counts(stats) @ stats.new_tensor([self.coding.t, self.coding.y]).T
@@ -203,18 +215,25 @@ class Family(BaseFamily):
             for values in (self.origin, self.units, self.hyper["mean"], self.hyper["sd"])
         )
 
-        def objective(point: Tensor) -> Iterator[Tensor]:
+        transform = self.transform
+
+        def objective(point: Tensor, active: Tensor) -> Iterator[Tensor]:
             if self.bayesian:
                 yield -((origin + units * point - mean) / sd).square().sum(-1) / 2
-            for block, y, t, weight in terms():
-                fits = weight * self.log_likelihood(self.constrain(origin + units * point)[block], y, t)
-                yield point.new_zeros(len(point)).index_add(0, block, fits)
+            for part in terms():
+                kept = active[part.block].nonzero()[:, 0]
+                block, y, t, weight = (values.index_select(0, kept) for values in part)
+                theta = transform(origin + units * point).index_select(0, block).view(len(block), *self.event_shape)
+                yield point.new_zeros(len(point)).index_add(0, block, weight * self.log_likelihood(theta, y, t))
 
         start = origin.new_zeros(*shape, self.n_free)
         if previous is not None:
             start = start + (self._unconstrained(previous) - origin) / units
         limit = origin.new_tensor([np.inf if c is constraints.real else REACH for c in self.parameters.values()])
-        point, curvature = newton.maximise(objective, start.reshape(-1, self.n_free).clamp(-limit, limit), limit)
+        tolerance = TOLERANCE if not self.hasty else HASTY_TOLERANCE if previous is None else 20 * HASTY_TOLERANCE
+        point, curvature = newton.maximise(
+            objective, start.reshape(-1, self.n_free).clamp(-limit, limit), limit, tolerance
+        )
         mode = (origin + units * point).reshape(start.shape)
         if not self.bayesian:
             return self.constrain(mode)

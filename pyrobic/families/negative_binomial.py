@@ -13,7 +13,7 @@ from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.families.general import Family
-from pyrobic.families.poisson import check_counts
+from pyrobic.families.poisson import Poisson, check_counts
 
 LEAST_DISPERSION = 1e-7
 """Nearer to the Poisson than this, the log-gamma terms cancel to rounding noise."""
@@ -23,6 +23,7 @@ class NegativeBinomial(Family):
     name = "negative_binomial"
     parameters: ClassVar[Mapping[str, Any]] = {"mean": constraints.positive, "dispersion": constraints.positive}
     takes_exposure = True
+    relative = Poisson
 
     def distribution(self, mean: Tensor, dispersion: Tensor, exposure: Tensor) -> Distribution:
         import pyro.distributions as dist

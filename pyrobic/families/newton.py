@@ -7,51 +7,56 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-Objective = Callable[[Tensor], Iterable[Tensor]]
-"""Maps points (n, P) to terms (n,) whose sum is each point's value. One term is held in memory at a time."""
+Objective = Callable[[Tensor, Tensor], Iterable[Tensor]]
+"""Maps points (n, P), and a mask of those that matter, to terms (n,) whose sum is each point's value.
 
-MAX_STEPS = 100
-MAX_STRIDE = 2.0
+One term is held in memory at a time.
+"""
+
+MAX_STEPS, MAX_RETREATS = 100, 8
+
+FIRST_STRIDE = 2.0
 """The longest first step. It doubles each time that it is taken in full."""
 
-GAIN = 1e-9
-"""A maximisation has finished when a step promises less than this."""
 
+def maximise(objective: Objective, start: Tensor, limit: Tensor, tolerance: float) -> tuple[Tensor, Tensor]:
+    """The maxima within ``+-limit``, and the curvature there (n, P, P). No point ends lower than it started.
 
-def maximise(objective: Objective, start: Tensor, limit: Tensor) -> tuple[Tensor, Tensor]:
-    """The maxima within ``+-limit``, and the curvature there (n, P, P). No point ends lower than it started."""
-    point, stride = start, torch.full_like(start[:, :1], MAX_STRIDE)
-    finished = torch.zeros_like(start[:, 0], dtype=torch.bool)
+    A point's last step is the first that promises to gain less than ``tolerance``.
+    """
+    point, stride = start, torch.full_like(start[:, :1], FIRST_STRIDE)
+    active, curvature = torch.ones_like(start[:, 0], dtype=torch.bool), start.new_zeros(())
     for _ in range(MAX_STEPS):
-        value, gradient, curvature = _derivatives(objective, point)
+        value, gradient, bend = _derivatives(objective, point, active)
+        curvature = torch.where(active[:, None, None], bend, curvature)
         free = ~((point.abs() >= limit) & (gradient * point > 0))
         # Taking the size of each curvature gives an ascent direction where the objective is not concave.
-        sizes, axes = torch.linalg.eigh(curvature * (free[:, :, None] & free[:, None, :]))
+        sizes, axes = torch.linalg.eigh(bend * (free[:, :, None] & free[:, None, :]))
         step = (axes @ ((gradient * free)[:, None] @ axes / sizes.abs().clamp_min(1e-12)[:, None]).mT)[..., 0]
-        finished |= ~(torch.linalg.vecdot(step, gradient) > GAIN + 1e-13 * value.abs())
-        if finished.all():
-            break
-        length = step.norm(dim=-1, keepdim=True)
+        promise, length = torch.linalg.vecdot(step, gradient), step.norm(dim=-1, keepdim=True)
         step = step * (stride / length).clamp_max(1.0)
         stride = torch.where(length > stride, 2 * stride, stride)
-        pending = ~finished
-        for _ in range(12):
-            trial = torch.where(pending[:, None], (point + step).clamp(-limit, limit), point)
-            better = pending & (sum(objective(trial)) > value)
-            point, pending = torch.where(better[:, None], trial, point), pending & ~better
+        pending = active = active & (promise > 1e-13 * value.abs())
+        for _ in range(MAX_RETREATS):
             if not pending.any():
                 break
-            step, stride = step / 4, torch.where(pending[:, None], MAX_STRIDE, stride)
-        finished |= pending
+            trial = torch.where(pending[:, None], (point + step).clamp(-limit, limit), point)
+            better = pending & (sum(objective(trial, pending)) > value)
+            point, pending = torch.where(better[:, None], trial, point), pending & ~better
+            active = active & (promise > tolerance)
+            pending, step, stride = pending & active, step / 4, torch.where(pending[:, None], FIRST_STRIDE, stride)
+        active = active & ~pending
+        if not active.any():
+            break
     return point, curvature
 
 
-def _derivatives(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _derivatives(objective: Objective, point: Tensor, active: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     n, size = point.shape
     value, gradient, curvature = point.new_zeros(n), torch.zeros_like(point), point.new_zeros(n, size, size)
     with torch.enable_grad():
         point = point.detach().requires_grad_()
-        for term in objective(point):
+        for term in objective(point, active):
             (slope,) = torch.autograd.grad(term.sum(), point, create_graph=True)
             for p in range(size if slope.requires_grad else 0):
                 (bend,) = torch.autograd.grad(slope[:, p].sum(), point, retain_graph=True, materialize_grads=True)

@@ -45,11 +45,12 @@ class Poisson(ConjugateFamily):
             self.scale /= total / data.n_observed
         return {"shape": 1.0, "rate": 1 / self.scale}
 
+    def refit_prior(self, stats: Tensor) -> dict[str, Any]:
+        # Factors average 1, so theta must lie near the overall rate, or its prior would push them all one way.
+        return {"rate": float(stats[0] / (stats[1] + 1))}
+
     def prior_params(self) -> list[float]:
         return [self.hyper["rate"], self.hyper["shape"]]
-
-    def statistics(self, y: Tensor) -> list[Tensor]:
-        return [y]
 
     def constant(self, data: Data) -> float:
         def counted_log_exposure(piece: Piece) -> float:

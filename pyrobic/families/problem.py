@@ -71,12 +71,21 @@ class Problem:
         """A float64 copy on the problem's device."""
         return torch.tensor(np.ascontiguousarray(values), dtype=torch.float64, device=self.backend.device)
 
-    def afresh(self, rows: np.ndarray, cols: np.ndarray) -> Problem:
-        """The same model on a submatrix, as a problem of its own."""
+    def afresh(self, rows: np.ndarray, cols: np.ndarray) -> Problem | None:
+        """The same model on a submatrix, as a problem of its own. None if its cells are all alike or missing."""
         data = self.data.take(rows, cols)
+        if not data.profile().squares:
+            return None
         known = [mode.known for mode in self._modes_at(rows, cols)]
         problem = assemble(data, self.family, self.backend, self.margins, known, self.pi_prior)
         return replace(problem, meter=self.meter, share=self.share * data.cells.size / self.data.cells.size)
+
+    def under(self, family: BaseFamily) -> Problem:
+        """The same data, margins and known labels under another family."""
+        family, data = family.bind(self.data, {} if self.family.bayesian else None)
+        known = [mode.known for mode in self.modes]
+        problem = assemble(data, family, self.backend, self.margins, known, self.pi_prior)
+        return replace(problem, meter=self.meter, share=self.share)
 
     def restricted(self, rows: np.ndarray, cols: np.ndarray) -> Problem:
         """A minibatch: a submatrix that keeps this problem's statistics and margins."""

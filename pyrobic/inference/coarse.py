@@ -12,35 +12,55 @@ from pyrobic.inference.starts import Start, align
 from pyrobic.inference.state import State
 
 CELLS_IN_LINE = 700
-"""Stored cells that each line of the first submatrix should have."""
+"""Stored cells that each line of the first submatrix should have. It has at least the square of this in all."""
+
+BALANCE = 1.5
+"""Nor does a line need more than this many times the cells that the other mode's lines have in the whole matrix."""
 
 LINES_IN_CLASS = 60
-"""Lines that it should have for each class."""
+"""Lines that the submatrix should have for each class."""
 
 WORTHWHILE = 0.25
 """A submatrix is tried if it holds at most this share of the cells."""
 
-DOUBT = 0.1
-"""A submatrix is too small if more than this share of its labels is expected to be wrong."""
+DOUBT, GROWTH = 0.1, 2.5
+"""While more than this share of its labels is expected to be wrong for want of cells, it grows by this factor."""
 
 
 def search_coarse_to_fine(problem: Problem, settings: Settings, rng: np.random.Generator) -> Found:
     """The search on the full data still splits and merges, so it finds rare classes that the submatrix missed."""
-    shape, density = (
-        problem.data.shape,
-        min(problem.data.cells.stored, problem.data.n_observed) / problem.data.cells.size,
-    )
-    wanted = [max(CELLS_IN_LINE / max(density, 1e-12), LINES_IN_CLASS * counts[0]) for counts in settings.ranges]
+    shape, wanted = problem.data.shape, _first_sizes(problem, settings)
     while True:
         sizes = [int(min(size, want)) for size, want in zip(shape, wanted, strict=True)]
         if sizes[ROWS] * sizes[COLS] > WORTHWHILE * problem.data.cells.size:
             return Search(problem, settings, rng).run()
         lines = [_some_lines(problem, mode, sizes[mode], rng) for mode in (ROWS, COLS)]
-        search = Search(problem.afresh(*lines), settings, rng)
-        state = search.climb_from(search.first_starts()).state
-        if search.doubt(state) < DOUBT and state.n_classes != (1, 1):
-            return Search(problem, settings, rng).run([_extended(problem, lines, state)])
-        wanted = [2.5 * want for want in wanted]
+        if state := _searched(problem, lines, settings, rng):
+            return Search(problem, settings, rng).refine([_extended(problem, lines, state)])
+        wanted = [GROWTH * want for want in wanted]
+
+
+def _first_sizes(problem: Problem, settings: Settings) -> list[float]:
+    data = problem.data
+    density = max(1, min(data.cells.stored, data.n_observed)) / data.cells.size
+    lines = min(CELLS_IN_LINE / density, BALANCE * min(data.shape))
+    return [
+        max(lines, LINES_IN_CLASS * counts[0], CELLS_IN_LINE**2 / (density * min(lines, data.shape[1 - mode])))
+        for mode, counts in enumerate(settings.ranges)
+    ]
+
+
+def _searched(problem: Problem, lines: list[np.ndarray], settings: Settings, rng: np.random.Generator) -> State | None:
+    """The best fit of a submatrix, unless it is too small to tell the classes apart."""
+    part = problem.afresh(*lines)
+    if part is None:
+        return None
+    search = Search(part, settings, rng)
+    best = search.climb_from(search.first_starts())
+    shortened = [mode for mode in (ROWS, COLS) if len(lines[1 - mode]) < problem.data.shape[1 - mode]]
+    if best.state.n_classes == (1, 1) or search.doubt(best.state, shortened) > DOUBT:
+        return None
+    return (best if search.distinct(best.state) else search.explore(best)).state
 
 
 def _some_lines(problem: Problem, mode: int, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -17,16 +17,18 @@ from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.inference.schedule import Schedule
 from pyrobic.inference.state import Members, State, facing
 
 BATCHES, LEAST_BATCH = 8, 32
 """By default the lines of each mode make this many minibatches, of at least this many lines."""
 
-FORGETTING = 0.7
-"""The step size falls as this power of the number of epochs. It must lie in (0.5, 1]."""
+DECAY = 0.5
+"""The default step size starts by remembering half an epoch, and falls by this factor each time the ELBO stalls."""
 
-CALM_EPOCHS = 3
-"""The run has converged once the ELBO has stayed within the tolerance for this many epochs."""
+
+UNSETTLED = 0.3
+"""While the memberships change by more than this share of their spread in an epoch, a flat ELBO is no stall."""
 
 
 def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
@@ -36,27 +38,24 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     counts = [math.ceil(total / size) for total, size in zip(shape, sizes, strict=True)]
     batches = [_batches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
     per_epoch = max(counts)
-    trace = [problem.meter.observe(lambda: full_elbo(problem, state)[0])]
-    scored, converged = state, False
-    for epoch in range(recipe.max_iter):
-        before = state
-        state = state.map(torch.clone)  # the steps write into it
-        for step in range(per_epoch):
-            # At first, about one epoch's minibatches are remembered.
-            rate = recipe.step_size or min(1.0, 2 / per_epoch) * (1 + (epoch + step / per_epoch) / 4) ** -FORGETTING
+    rate, schedule = recipe.step_size or min(1.0, 2 / per_epoch), Schedule(recipe.tol * sum(shape))
+    scored = state
+
+    def score() -> float:
+        nonlocal scored
+        value, scored = full_elbo(problem, state)
+        return value
+
+    trace = [problem.meter.observe(score)]
+    while len(trace) <= recipe.max_iter and not schedule.converged:
+        before, state = state, state.map(torch.clone)  # the steps write into it
+        for _ in range(per_epoch):
             state = _step(problem, state, [next(lines) for lines in batches], rate)
         state = cavi.recentre(problem, state)
-
-        def score(state: State = state) -> float:
-            nonlocal scored
-            value, scored = full_elbo(problem, state)
-            return value
-
         trace.append(problem.meter.observe(score))
-        calm = len(trace) > CALM_EPOCHS and np.ptp(trace[-1 - CALM_EPOCHS :]) < recipe.tol * sum(shape)
-        if converged := bool(calm and cavi.settled(before, state, 0.1)):
-            break
-    return Outcome(scored, trace, converged)
+        if cavi.settled(before, state, UNSETTLED) and schedule.stalled(trace[-1]) and recipe.step_size is None:
+            rate *= DECAY
+    return Outcome(scored, trace, schedule.converged)
 
 
 def _batches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

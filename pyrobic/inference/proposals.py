@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -39,15 +39,14 @@ def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Star
     return [_made(mixtures, [[move for step in steps for move in step] for steps in choice]) for choice in choices]
 
 
-def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:
-    """The best guess at one class more, and at one fewer, on each side."""
-    found = []
+def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> Iterator[tuple[float, tuple[int, int], Start]]:
+    """The best guess at one class more, and at one fewer, on each side: its predicted gain, its counts, its start."""
     for mode, (mixture, counts) in enumerate(zip(mixtures, ranges, strict=True)):
-        moves = (mixture.splits[:1] if mixture.count + 1 in counts else []) + (
-            mixture.removals[:1] if mixture.count - 1 in counts else []
-        )
-        found += [_made(mixtures, [[], [move]] if mode else [[move], []]) for move in moves]
-    return found
+        for count in (mixture.count + 1, mixture.count - 1):
+            if count in counts:
+                move = mixture.splits[0] if count > mixture.count else mixture.removals[0]
+                pair = (mixture.other_count, count) if mode else (count, mixture.other_count)
+                yield move.gain, pair, _made(mixtures, [[], [move]] if mode else [[move], []])
 
 
 def _made(mixtures: Sequence[Mixture], moves: Sequence[list[Move]]) -> Start:

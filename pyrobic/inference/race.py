@@ -41,6 +41,9 @@ class Referee:
         self.criterion, self.problem, self.max_sweeps = criterion, criterion.problem, max_sweeps
         self.seen: dict[tuple[int, int], float] = {}
 
+    def note(self, counts: tuple[int, int], score: float) -> None:
+        self.seen[counts] = max(score, self.seen.get(counts, -math.inf))
+
     def race(
         self, starts: Sequence[Start], bar: float = -math.inf, grace: int = 0, enough: float = math.inf
     ) -> Entry | None:
@@ -52,9 +55,10 @@ class Referee:
         per_batch = max(1, BATCH_CELLS // largest)
         winner = None
         for first in range(0, len(starts), per_batch):
-            winner = (
-                self._heat(starts[first : first + per_batch], winner.score if winner else bar, grace, enough) or winner
-            )
+            heat = starts[first : first + per_batch]
+            winner = self._heat(heat, winner.score if winner else bar, grace, enough) or winner
+            if winner and math.isfinite(bar + enough):  # heats are costly here, and the likeliest came first
+                break
         return winner
 
     def _heat(self, starts: Sequence[Start], bar: float, grace: int, enough: float) -> Entry | None:
@@ -63,18 +67,20 @@ class Referee:
         field = start_sides(problem, (rows, cols))
         counts = [(len(rows.phi), len(cols.phi)) for rows, cols in starts]
         finished = max(FINISHED * sum(problem.data.shape), 1e-3)
-        sweeps = 0
+        sweeps, bounds = 0, None
         while True:
-            for _ in range(min(max(LEG, grace - sweeps), self.max_sweeps - sweeps)):
-                before, field = field, sweep(problem, field)
-                sweeps += 1
-            bounds = elbo(problem, field)
-            paces = (
-                [LEG * gain for gain in (bounds - elbo(problem, before)).tolist()] if sweeps else [0.0] * len(counts)
-            )
+            length = min(max(LEG, grace - sweeps), self.max_sweeps - sweeps)
+            for left in range(length, 0, -1):
+                if left == 1 and (
+                    bounds is None or length > LEG
+                ):  # the first sweeps of a start say nothing of its pace
+                    bounds, length = elbo(problem, field), 1
+                field, sweeps = sweep(problem, field), sweeps + 1
+            before, bounds = bounds, elbo(problem, field)
+            paces = ((bounds - (bounds if before is None else before)) * (LEG / max(length, 1))).tolist()
             scores = self.criterion.score(field, bounds).tolist()
             for pair, score in zip(counts, scores, strict=True):
-                self.seen[pair] = max(score, self.seen.get(pair, -math.inf))
+                self.note(pair, score)
             leader = max(range(len(scores)), key=scores.__getitem__)
             running = [
                 index
@@ -89,4 +95,4 @@ class Referee:
             kept = sorted({leader, *running})
             if len(kept) < len(counts):
                 index = torch.tensor(kept, device=bounds.device)
-                field, counts = field.map(itemgetter(index)), [counts[k] for k in kept]
+                field, bounds, counts = field.map(itemgetter(index)), bounds[index], [counts[k] for k in kept]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.moves import Mixture, Move
 from pyrobic.inference.proposals import LEAST_GAIN, kick, melted, neighbours, promising
 from pyrobic.inference.race import Entry, Referee
-from pyrobic.inference.starts import Start, dirichlet_start, embed, spectral_starts
+from pyrobic.inference.starts import Start, dirichlet_start, embed, given_start, spectral_starts
 from pyrobic.inference.state import State
 
 RACE_SWEEPS = 200
@@ -46,6 +47,9 @@ With few cells single lines sway theta and local optima abound, so there far les
 
 NEAR = 25.0
 """Nor are they if a merge would cost fewer nats than this."""
+
+NARROW = 8.0
+"""Nats by which a prediction may well understate a split or a merge."""
 
 FIELD, FIELD_CELLS = 24, 100_000
 """A round of exploration races this many candidates, or as many as hold this many memberships."""
@@ -70,16 +74,25 @@ class Found(NamedTuple):
 
 class Search:
     def __init__(self, problem: Problem, settings: Settings, rng: np.random.Generator) -> None:
+        if (family := problem.family.for_search()) is not problem.family:
+            problem = replace(problem, family=family)
         self.problem, self.ranges, self.effort, self.rng = problem, settings.ranges, settings.effort, rng
         self.criterion = CRITERIA[settings.criterion](problem)
         self.referee = Referee(self.criterion, min(settings.max_sweeps, RACE_SWEEPS))
         self._mixtures: tuple[State, list[Mixture]] | None = None
 
-    def run(self, starts: Sequence[Start] = ()) -> Found:
-        best = self.climb_from(starts or self.first_starts())
-        if self.ranges != (range(1, 2), range(1, 2)) and (self.effort > 1 or not self.clear_cut(best.state)):
-            best = self.explore(best)
-        return self.finish(best)
+    def run(self) -> Found:
+        best = self.climb_from(self.first_starts())
+        most = DOUBT if self.problem.data.n_observed > SMALL else SMALL_DOUBT
+        clear_cut = self.effort <= 1 and self.doubt(best.state) <= most and self.distinct(best.state)
+        return self.finish(best if clear_cut else self.explore(best))
+
+    def refine(self, starts: Sequence[Start]) -> Found:
+        """Go on from the answer for a submatrix. It explores only if that left some of the classes asked for unused."""
+        best = self.climb_from(starts)
+        forced = [mix for mix in self.mixtures(best.state) if 1 < mix.count == self.ranges[mix.mode][0]]
+        unused = any(mix.removals[0].gain > 0 for mix in forced)
+        return self.finish(self.explore(best) if unused else best)
 
     def climb_from(self, starts: Sequence[Start], grace: int = 0) -> Entry:
         return self.climb(self.enter(starts, grace, max(grace, GLANCE)))
@@ -103,30 +116,39 @@ class Search:
         sweeps = GLANCE
         while True:
             starts = promising(self.mixtures(best.state), self.ranges)
-            if best.finished:
-                if not (better := self.challenge(best, starts, enough=GLANCE)):
-                    return best
-                best = better
-            elif starts and sweeps < self.referee.max_sweeps:
-                best = self.enter([*starts, best.state.members], enough=sweeps)
-                sweeps += 1
+            if starts and not best.finished:  # a move must beat going on without it
+                starts.append(best.state.members)
+            if better := self.challenge(best, starts, enough=sweeps):
+                best, sweeps = better, sweeps + (not best.finished)
+            elif best.finished:
+                return best
             else:
                 sweeps *= 4
                 best = self.enter([best.state.members], enough=sweeps)
 
     def finish(self, best: Entry) -> Found:
-        """Climb, and try the counts next to the chosen ones even where they are predicted to lose."""
-        while better := self.challenge(best, neighbours(self.mixtures(best.state), self.ranges)):
+        """Try the counts next to the chosen ones if they are predicted to lose narrowly. Note all their scores."""
+        while True:
+            near = []
+            for gain, counts, start in neighbours(self.mixtures(best.state), self.ranges):
+                if gain > -NARROW:
+                    near.append(start)
+                else:
+                    self.referee.note(counts, best.score + gain)
+            if not (better := self.challenge(best, near)):
+                return Found(best.state, self.referee.seen)
             best = self.climb(better)
-        return Found(best.state, self.referee.seen)
 
     def explore(self, best: Entry) -> Entry:
         """Kick the better of ``best`` and a fresh start. On small data, also follow a second, independent line."""
+        if self.ranges == (range(1, 2), range(1, 2)):
+            return best
         cells = sum(side.phi.numel() for side in best.state.sides)
-        field = max(4, min(FIELD, FIELD_CELLS // cells))
-        patience = math.ceil(self.effort * max(1, PATIENCE * min(1, FIELD_CELLS / (FIELD * cells))))
+        effort = self.effort * self.problem.family.search_effort
+        field = max(4, int(min(FIELD, FIELD_CELLS / cells) * self.problem.family.search_effort**0.5))
+        patience = math.ceil(effort * max(1, PATIENCE * min(1, FIELD_CELLS / (FIELD * cells))))
         best = self.kicked(max(best, self.fresh(best, field), key=score_of), field, patience)
-        for _ in range(int(self.effort) if self.problem.data.n_observed <= SMALL else 0):
+        for _ in range(int(effort) if self.problem.data.n_observed <= SMALL else 0):
             best = max(best, self.kicked(self.fresh(best, field), field, patience), key=score_of)
         return best
 
@@ -134,7 +156,16 @@ class Search:
         counts = like.state.n_classes
         starts = [dirichlet_start(self.problem, counts, self.rng) for _ in range(field // 2)]
         starts += spectral_starts(self.problem, self.embedding, [counts] * (field // 2), self.rng)
-        return self.climb_from(starts, FLAT_SWEEPS)
+        return self.climb_from([*self.borrowed(counts), *starts], FLAT_SWEEPS)
+
+    def borrowed(self, counts: tuple[int, int]) -> list[Start]:
+        """The classes that the family's simpler relative finds, if it has one."""
+        if (relative := self.problem.family.relative) is None:
+            return []
+        rows, cols = (range(count, count + 1) for count in counts)
+        settings = Settings((rows, cols), "elbo", 0.1, self.referee.max_sweeps)
+        state = Search(self.problem.under(relative()), settings, self.rng).run().state
+        return [given_start(self.problem, [side.phi for side in state.sides])]
 
     def kicked(self, best: Entry, field: int, patience: int) -> Entry:
         idle = 0
@@ -146,20 +177,22 @@ class Search:
             best = self.climb(better) if better else best
         return best
 
-    def doubt(self, state: State) -> float:
-        """The expected share of wrong labels among the lines that have cells, on the side where it is larger."""
+    def doubt(self, state: State, modes: Sequence[int] = (ROWS, COLS)) -> float:
+        """The expected share of wrong labels among the lines that have cells, in the mode where it is largest."""
         return max(
             float(((1 - mixture.members.phi.amax(0)) * (mixture.reduced[:, 0].sum(0) > 0)).mean())
             for mixture in self.mixtures(state)
+            if mixture.mode in modes
         )
 
-    def clear_cut(self, state: State) -> bool:
-        mixtures = [mix for mix, counts in zip(self.mixtures(state), self.ranges, strict=True) if counts[-1] > 1]
-        return self.doubt(state) <= (DOUBT if self.problem.data.n_observed > SMALL else SMALL_DOUBT) and all(
+    def distinct(self, state: State) -> bool:
+        """Whether each class is one whole: no split gains, and no merge comes cheap."""
+        return all(
             mix.splits[0].gain <= self.criterion.chance(mix.other_count)
             and mix.removals
             and mix.removals[0].gain < -NEAR
-            for mix in mixtures
+            for mix in self.mixtures(state)
+            if self.ranges[mix.mode][-1] > 1
         )
 
     def pruned(self, entry: Entry, enough: float) -> Entry:

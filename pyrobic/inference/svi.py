@@ -14,6 +14,7 @@ from pyrobic.inference import cavi
 from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.inference.schedule import Schedule
 from pyrobic.inference.state import Members, State
 from pyrobic.randomness import seeded
 
@@ -32,11 +33,11 @@ LOGIT_RATE, RATE = 0.4, 0.05
 FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
 """How far a logit may lie below its line's largest, at the start and later. Beyond that its gradient vanishes."""
 
-CHECK_STEPS = 20
+CHECK_STEPS = 12
 """Steps between two evaluations of the full-data ELBO, at a full batch."""
 
-DECAY, DECAYS = 0.4, 6
-"""Each time the ELBO stalls, the step sizes fall by this factor. After this many times the run has converged."""
+DECAY = 0.4
+"""Each time the ELBO stalls, the step sizes fall by this factor."""
 
 DRAWS, ELBO_DRAWS = 1000, 16
 """For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
@@ -74,7 +75,8 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         trace = [problem.meter.observe(score)]
         if recipe.max_iter:
             optimiser.bound_logits(FIRST_LOGIT)
-        interval, decays, best = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share)), 0, -math.inf
+        interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
+        schedule = Schedule(recipe.tol * sum(model.shape))
         for step in range(1, recipe.max_iter + 1):
             svi.step(batch)
             if name == "enumerated":
@@ -82,21 +84,17 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             if step % interval and step < recipe.max_iter:
                 continue
             trace.append(problem.meter.observe(score))
-            if not math.isfinite(trace[-1]):
-                raise FloatingPointError(f"SVI diverged at step {step}: try a smaller step_size")
-            if trace[-1] < best + recipe.tol * sum(model.shape) and recipe.tol > 0:
-                decays += 1
+            if schedule.stalled(trace[-1]):
                 optimiser.slow_down(DECAY)
-            best = max(trace[-2:]) if step > interval else trace[-1]
-            if decays == DECAYS:
+            if schedule.converged:
                 break
         if not extended:
-            return Outcome(state, trace, decays == DECAYS, name)
+            return Outcome(state, trace, schedule.converged, name)
         members = [Members(*pair) for pair in guide.members()]
         draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
         parameters = parameters_of(model, guide)
     state = cavi.start(problem, members[ROWS], members[COLS])
-    return Outcome(state, trace, decays == DECAYS, name, draws, parameters, model.overrides(*CHANGEABLE))
+    return Outcome(state, trace, schedule.converged, name, draws, parameters, model.overrides(*CHANGEABLE))
 
 
 def _terms(model: Any, lines: tuple[int, ...]) -> int:

@@ -10,13 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.plots.pixels import Pixels
 from pyrobic.plots.scales import Scale, add_key, level_scale, value_scale
 from pyrobic.plots.style import INK, MISSING, SMALL, Canvas, axes_for, figure_of
 from pyrobic.plots.ticks import room_for_names, show_classes, show_names
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.summary import LINES
 
 
 def plot_heatmap(

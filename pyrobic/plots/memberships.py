@@ -6,12 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.plots.pixels import make_bands
 from pyrobic.plots.style import PALETTE, Canvas, figure_of, panels, tidy
 from pyrobic.plots.ticks import room_for_names, show_classes, show_names
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.summary import LINES
 
 BARS = 600
 """The most bars, each about as wide as a pixel on a screen."""

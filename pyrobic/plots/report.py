@@ -9,7 +9,6 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from pyrobic import __version__
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.plots.classes import describe_classes
 from pyrobic.plots.course import plot_selection, plot_trace
@@ -21,6 +20,7 @@ from pyrobic.plots.theta import plot_theta
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.prediction import Predictor
 from pyrobic.results.saving_archive import FilePath, checked_path, replacing
+from pyrobic.version import __version__
 
 PRINT_DPI, PAGE_DPI = 300, 192
 """Dots per inch: what journals ask for, and twice a browser's 96 so that a dense screen stays sharp."""

@@ -150,7 +150,7 @@ class Estimates:
     def selection(self) -> pd.DataFrame:
         """The class counts tried, best first, with the best value of the criterion that the search saw at each.
 
-        Counts that could not win were given up early, so their values are lower bounds.
+        Counts that could not win were given up early, so their values may understate them.
         """
         name, seen = self.record.recipe.criterion, dict(self.record.outcome.seen)
         final = self.icl if name == "icl" else self.elbo

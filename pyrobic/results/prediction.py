@@ -15,7 +15,7 @@ from torch import Tensor
 from pyrobic.data.data import Data, as_data
 from pyrobic.data.dense import DenseStorage
 from pyrobic.data.exposure import align_exposure, match_names
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.families.modes import margins_of
 from pyrobic.inference.classify import Classified, classify
 from pyrobic.results.estimates import Estimates
@@ -28,8 +28,6 @@ MODEL_DRAWS = 64
 
 MAX_IMPUTED = 500_000_000
 """The most cells of a matrix that ``impute`` makes dense."""
-
-LINES = ("row", "column")
 
 
 class Predictor(Estimates):

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from pyrobic import __version__
+from pyrobic.version import __version__
 
 FORMAT, VERSION = "pyrobic-fit", 1
 DOCUMENT = "fit.json"

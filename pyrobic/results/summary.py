@@ -5,12 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.families.modes import margins_of
 from pyrobic.inference.state import facing
 from pyrobic.results.estimates import Estimates
-
-LINES = ("row", "column")
 
 BY_TOTALS = 0.75
 """Totals drive the classes if levels alone account for this share of how the classes differ."""

@@ -13,6 +13,7 @@ from scipy import special
 
 import pyrobic
 from pyrobic.data import dense, sparse
+from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend
 from tests.helpers import PRIORS, THETAS, ari, planted, real
 
@@ -47,13 +48,6 @@ FORMS = {
 }
 
 
-class Moments:
-    neutral = 2.0
-
-    def statistics(self, y):
-        return [y - 2, (y - 2) ** 2]
-
-
 @pytest.mark.parametrize("form", FORMS)
 @given(
     shape=st.tuples(st.integers(1, 30), st.integers(1, 30)),
@@ -73,11 +67,12 @@ def test_products_are_sums_over_observed_cells(form, shape, rate, exposure, stre
             patch.setattr(dense, "PIECE_CELLS", 70)
             patch.setattr(sparse, "PIECE_ENTRIES", 70)
         data = pyrobic.data.data.as_data(FORMS[form](y), t if exposure else None)
-        products = data.products(Moments(), Backend(dtype))
+        products = data.products(Powers(2, 2.0), Backend(dtype))
         for mode, pattern in enumerate(["sij,kj->ksi", "sij,ki->ksj"]):
             w = rng.random((3, shape[1 - mode]))
             for changed in (slice(0), slice(0), slice(1), slice(-1, None), slice(None)):  # also the corrections
                 w[:, changed] = rng.random(w[:, changed].shape)
+                w = w[::-1].copy()  # and the classes renumbered
                 tolerance = 1e-4 if dtype == torch.float32 else 1e-11
                 expected = np.einsum(pattern, statistics, w)
                 np.testing.assert_allclose(products(mode, torch.tensor(w)), expected, atol=tolerance)
