@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.powers import Powers
+from pyrobic.data.storage import COLS, ROWS, Backend
 from pyrobic.diagnostics.check import Check, judged
 from pyrobic.families.modes import margins_of
-from pyrobic.families.problem import Problem
-from pyrobic.inference.elbo import icl_block_price
 from pyrobic.inference.state import facing
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.summary import BY_TOTALS, LINES, level_share
@@ -33,10 +32,10 @@ def lacks_margins(fit: Estimates, mode: int) -> bool:
     return fit.family.margin is not None and mode not in margins_of(fit.record.modes)
 
 
-def check_labels(fit: Estimates, problem: Problem) -> Check:
-    wrong = []
+def check_labels(fit: Estimates) -> Check:
+    wrong, products = [], fit.data.products(Powers(0), Backend(fit.record.dtype))
     for mode, side in enumerate(fit.state.sides):
-        weight = problem.products(mode, torch.ones(1, fit.shape[1 - mode], dtype=torch.float64))[0, 0]
+        weight = products(mode, torch.ones(1, fit.shape[1 - mode], dtype=torch.float64))[0, 0]
         has_cells = weight > 1e-9 * weight.max()
         wrong.append(float((1 - side.phi.amax(0))[has_cells].mean().clamp_min(0.0)))
     finding = f"About {wrong[ROWS]:.1%} of the row labels and {wrong[COLS]:.1%} of the column labels are likely wrong."
@@ -44,17 +43,17 @@ def check_labels(fit: Estimates, problem: Problem) -> Check:
     return judged("labels", max(wrong) <= UNCERTAIN, max(wrong), finding, advice)
 
 
-def check_classes(fit: Estimates, problem: Problem) -> Check:
+def check_classes(fit: Estimates) -> Check:
     faults = []
     for mode, line in enumerate(LINES):
         faults += [f"{line} class {k} is empty" for k in np.flatnonzero(fit.class_sizes(mode) == 0)]
-        faults += [f"{line} classes {a} and {b} cannot be told apart" for a, b in _duplicates(fit, problem, mode)]
+        faults += [f"{line} classes {a} and {b} cannot be told apart" for a, b in _duplicates(fit, mode)]
     listed = "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")
     finding = f"Some classes are not needed: {listed}." if faults else "No class is empty, and no two are alike."
     return judged("classes", not faults, len(faults), finding, "Fit fewer classes, or let n_classes=None choose them.")
 
 
-def _duplicates(fit: Estimates, problem: Problem, mode: int) -> list[tuple[int, int]]:
+def _duplicates(fit: Estimates, mode: int) -> list[tuple[int, int]]:
     """Pairs of occupied classes for which one set of blocks is better supported than two."""
     occupied = torch.from_numpy(np.flatnonzero(fit.class_sizes(mode)))
     if len(occupied) < 2:
@@ -65,7 +64,8 @@ def _duplicates(fit: Estimates, problem: Problem, mode: int) -> list[tuple[int, 
     pairs = torch.triu_indices(len(occupied), len(occupied), 1)
     a, b = pairs[:, (losses + losses.T)[pairs[0], pairs[1]].argsort()[:NEAREST_PAIRS]]
     first, second, merged = fit.family.best_value(torch.stack([stats[a], stats[b], stats[a] + stats[b]])).sum(-1)
-    price = 0.0 if fit.family.bayesian else stats.shape[1] * icl_block_price(problem)
+    # Point estimates pay nothing for the second set, so they are charged what BIC asks.
+    price = 0.0 if fit.family.bayesian else stats.shape[1] * fit.family.n_free * np.log(fit.record.n_observed) / 2
     alike = first + second - merged <= price
     return list(zip(occupied[a[alike]].tolist(), occupied[b[alike]].tolist(), strict=True))
 

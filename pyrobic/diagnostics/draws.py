@@ -54,7 +54,9 @@ def posterior_draws(fit: Estimates, n: int, sample: Sample, chain: int = 0) -> D
         )
     for mode, (margin, _) in margins_of(fit.record.modes).items():
         if (kept := drawn.pop(MARGIN_SITES[mode], None)) is None:
-            levels[mode] = margin.posterior(*_margin_moments(fit, mode, labels[mode], sample)).sample()
+            moments = _margin_moments(fit, mode, sample)
+            given = ([moment.gather(0, batch.long()) for moment in moments] for batch in _batches(labels[mode]))
+            levels[mode] = torch.cat([margin.posterior(*pair).sample() for pair in given])
         else:
             levels[mode] = kept[:, sample.lines[mode]].double()
     return Draws(drawn, labels, levels)
@@ -85,7 +87,10 @@ def typical_draw(fit: Predictor, sample: Sample) -> Draws:
     family, params = fit.predictive_family
     sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in fit.draws.items() if is_extended(fit)}
     labels = [_labels(side.phi[None, :, lines]) for side, lines in zip(fit.state.sides, sample.lines, strict=True)]
-    levels = {mode: _margin_moments(fit, mode, labels[mode], sample)[0] for mode in margins_of(fit.record.modes)}
+    levels = {
+        mode: _margin_moments(fit, mode, sample)[0].gather(0, labels[mode].long())
+        for mode in margins_of(fit.record.modes)
+    }
     return Draws(sites | {"theta": family.theta(params)[None]}, labels, levels)
 
 
@@ -115,10 +120,15 @@ def _plain_sites(theta: Any, concentrations: list[Tensor], n: int) -> dict[str, 
 
 def _labels(phi: Tensor) -> Tensor:
     """Labels (draws, lines) from memberships (draws, J, lines)."""
-    return torch.cat([draw_labels(batch).short() for batch in phi.split(max(1, CHUNK // max(phi[0].numel(), 1)))])
+    return torch.cat([draw_labels(batch).short() for batch in _batches(phi)])
 
 
-def _margin_moments(fit: Estimates, mode: int, labels: Tensor, sample: Sample) -> list[Tensor]:
+def _batches(draws: Tensor) -> tuple[Tensor, ...]:
+    return draws.split(max(1, CHUNK // draws[0].numel()))
+
+
+def _margin_moments(fit: Estimates, mode: int, sample: Sample) -> list[Tensor]:
+    """The mean and the variance (J, lines) of each line's margin, were it in each class."""
     margin, q = margins_of(fit.record.modes)[mode][0], fit.state.members[mode].q
     assert q is not None
-    return [moment[:, sample.lines[mode]].gather(0, labels.long()) for moment in margin.moments(q)]
+    return [moment[:, sample.lines[mode]] for moment in margin.moments(q)]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrobic import __version__
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample, scattered
 from pyrobic.diagnostics.draws import Draws, cell_distributions, posterior_draws, prior_draws
@@ -19,6 +18,7 @@ from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.inference.gibbs import LABEL_SITES
 from pyrobic.randomness import seeded
 from pyrobic.results.estimates import Estimates
+from pyrobic.version import __version__
 
 PRIOR_DRAWS = 250
 """The most draws from the prior. They are only looked at, so they need not be as many as the posterior's."""
@@ -125,6 +125,8 @@ def _values(fit: Estimates, y: torch.Tensor) -> np.ndarray:
 
 
 def _stacked(chains: list[Arrays]) -> Arrays:
+    if len(chains) == 1:  # a view, where stacking would double the memory
+        return {name: values[None] for name, values in chains[0].items()}
     return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
 
 

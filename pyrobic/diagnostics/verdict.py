@@ -12,6 +12,7 @@ from pyrobic.diagnostics.classes import check_classes, check_labels, check_level
 from pyrobic.diagnostics.computation import check_agreement, check_convergence, check_mean_field
 from pyrobic.diagnostics.draws import is_extended
 from pyrobic.diagnostics.misfit import check_misfit
+from pyrobic.diagnostics.runs import runnable
 from pyrobic.randomness import seeded
 from pyrobic.results.prediction import Predictor
 
@@ -106,17 +107,21 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     """
     if not isinstance(fit, Predictor):
         raise ValueError(f"fit must be a result of pyrobic.fit, not {type(fit).__name__}")
-    problem = fit.problem()
-    # A Gibbs fit is exact, and its R-hat compares independent runs. CAVI and Gibbs cannot run an extended model.
-    plain_guide = fit.method != "gibbs" and not is_extended(fit)
     with seeded(seed):
         checks = [
             check_convergence(fit),
-            check_agreement(fit, problem, seed) if plain_guide and max(fit.n_classes) > 1 else None,
-            check_classes(fit, problem),
+            *_by_new_runs(fit, seed),
+            check_classes(fit),
             check_levels(fit),
-            check_labels(fit, problem),
-            check_mean_field(fit, problem) if plain_guide and fit.family.bayesian else None,
-            *check_misfit(fit, seed),
+            check_labels(fit),
         ]
-    return Diagnosis(tuple(check for check in checks if check is not None))
+        return Diagnosis((*filter(None, checks), *check_misfit(fit, seed)))
+
+
+def _by_new_runs(fit: Predictor, seed: int) -> list[Check]:
+    # A Gibbs fit is exact, and its R-hat compares independent runs. CAVI and Gibbs cannot run an extended model.
+    if fit.method == "gibbs" or is_extended(fit):
+        return []
+    part, problem = runnable(fit, seed)
+    checks = [check_agreement(part, problem, seed)] if max(fit.n_classes) > 1 else []
+    return [*checks, check_mean_field(part, problem)] if fit.family.bayesian else checks

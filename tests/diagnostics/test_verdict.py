@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import pyrobic
 from benchmarks import calibration
-from pyrobic.diagnostics import computation, misfit
+from pyrobic.diagnostics import computation, misfit, runs
 from pyrobic.diagnostics.verdict import FAULTS
 from tests.helpers import ROOT, THETAS, planted
 
@@ -186,6 +186,16 @@ def test_large_data_are_judged_from_a_part(monkeypatch):
     assert pyrobic.diagnose(pyrobic.fit(counts(), "poisson", (3, 2))).ok
     assert not pyrobic.diagnose(overdispersed())["dispersion"].ok
     assert not pyrobic.diagnose(weak())["mean_field"].ok
+
+
+def test_a_general_family_is_run_again_on_part_of_large_data(monkeypatch):
+    monkeypatch.setattr(runs, "MOST_LISTED", 2000)
+    stuck = from_labels(lambda z: z.clip(0, 1), (3, 2), "negative_binomial", prior=None, margins="cols")
+    part, _ = runs.runnable(stuck, 0)
+    assert part.shape == (40, 50)
+    assert (part.row_labels == stuck.row_labels[part.row_names]).all()
+    assert not pyrobic.diagnose(stuck)["agreement"].ok
+    assert pyrobic.diagnose(from_labels(lambda z: z, (3, 2), "negative_binomial")).ok
 
 
 def test_a_family_without_moments_is_checked():
