@@ -44,6 +44,7 @@ def execute(path, quick):
         if os.name == "posix":  # local sockets, so that no port is opened
             kernel.transport, kernel.ip = "ipc", str(Path(folder, "kernel"))
         client = NotebookClient(notebook, kernel, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True)
+        client.shutdown_kernel = "immediate"  # unloading torch takes a second
         client.execute(cwd=HERE, env=environment, cleanup_kc=True)
     notebook.metadata = nbformat.from_dict(METADATA)
     return notebook
