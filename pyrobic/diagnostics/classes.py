@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pyrobic.data.powers import Powers
-from pyrobic.data.storage import COLS, ROWS, Backend
+from pyrobic.data.storage import COLS, LINES, ROWS, Backend
 from pyrobic.diagnostics.check import Check, judged
 from pyrobic.families.modes import margins_of
 from pyrobic.inference.state import facing
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.summary import BY_TOTALS, LINES, level_share
+from pyrobic.results.summary import BY_TOTALS, level_share
 
 UNCERTAIN = 0.1
 """Labels are uncertain if more than this share of one side's is expected to be wrong."""
@@ -30,6 +31,10 @@ def margin_advice(mode: int) -> str:
 def lacks_margins(fit: Estimates, mode: int) -> bool:
     """Whether the family could have margins on this side, and the fit has none."""
     return fit.family.margin is not None and mode not in margins_of(fit.record.modes)
+
+
+def occupied_classes(fit: Estimates, mode: int) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(fit.class_sizes(mode)))
 
 
 def check_labels(fit: Estimates) -> Check:
@@ -55,7 +60,7 @@ def check_classes(fit: Estimates) -> Check:
 
 def _duplicates(fit: Estimates, mode: int) -> list[tuple[int, int]]:
     """Pairs of occupied classes for which one set of blocks is better supported than two."""
-    occupied = torch.from_numpy(np.flatnonzero(fit.class_sizes(mode)))
+    occupied = occupied_classes(fit, mode)
     if len(occupied) < 2:
         return []
     stats, eta = (facing(mode, blocks)[occupied] for blocks in (fit.state.stats, fit.state.eta))
@@ -72,7 +77,7 @@ def _duplicates(fit: Estimates, mode: int) -> list[tuple[int, int]]:
 
 def check_levels(fit: Estimates) -> Check | None:
     """Classes may truly differ in level alone. It is a fault only where they also run into each other."""
-    modes = [mode for mode in (ROWS, COLS) if lacks_margins(fit, mode) and np.count_nonzero(fit.class_sizes(mode)) > 1]
+    modes = [mode for mode in (ROWS, COLS) if lacks_margins(fit, mode) and len(occupied_classes(fit, mode)) > 1]
     if not modes:
         return None
     share, mode = max((_sliced_share(fit, mode), mode) for mode in modes)
@@ -88,7 +93,7 @@ def check_levels(fit: Estimates) -> Check | None:
 
 def _sliced_share(fit: Estimates, mode: int) -> float:
     """The largest ``level_share`` among the pairs of occupied classes that run into each other most."""
-    occupied = fit.class_sizes(mode) > 0
+    occupied = occupied_classes(fit, mode)
     phi, stats = fit.state.sides[mode].phi[occupied], facing(mode, fit.family.level_stats(fit.state.stats))[occupied]
     sizes = phi.sum(1)
     blur = (2 * phi @ phi.T / (sizes + sizes[:, None])).triu(1).flatten()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.check import Check, judged
+from pyrobic.diagnostics.classes import occupied_classes
 from pyrobic.diagnostics.runs import rerun, sweep_work
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi, gibbs
@@ -108,7 +109,7 @@ def check_mean_field(fit: Estimates, problem: Problem) -> Check:
 
 def _doubt(fit: Estimates, mode: int) -> float:
     """The largest share of an occupied class that is expected to belong elsewhere."""
-    phi = fit.state.sides[mode].phi[fit.class_sizes(mode) > 0]
+    phi = fit.state.sides[mode].phi[occupied_classes(fit, mode)]
     return float((1 - torch.linalg.vecdot(phi, phi) / phi.sum(1)).max())
 
 

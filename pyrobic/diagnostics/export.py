@@ -26,7 +26,7 @@ PRIOR_DRAWS = 250
 MAX_VALUES = 250_000_000
 """The most values of one variable, which take 2 GB."""
 
-LINES = ("row", "col")
+LINE_DIMS = ("row", "col")
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,24 +34,7 @@ Arrays = dict[str, np.ndarray]
 def to_arviz(
     fit: Estimates, *, draws: int = 1000, chains: int = 1, cells: int = 10_000, labels: bool = False, seed: int = 0
 ) -> Any:
-    """The fit as an ``InferenceData`` (ArviZ 0.23) or a ``DataTree`` (ArviZ 1.x).
-
-    Parameters
-    ----------
-    fit
-        A fit with a prior.
-    draws
-        Draws in each chain. A Gibbs fit gives its own draws, thinned to at most this many.
-    chains
-        Each chain after the first is a new, independent run, with its classes aligned to the fit's. A Gibbs fit
-        always gives all of its own chains.
-    cells
-        The most cells in the cell-wise groups. Larger data are sampled, in the same way for every fit of them.
-    labels
-        Whether the posterior and the prior also hold each line's label (``z1``, ``z2``) and margin.
-    seed
-        Seeds the draws.
-    """
+    """The fit as ArviZ's groups. ``Fit.to_arviz`` describes the arguments."""
     fit.require_posterior()
     _check_sizes(fit, draws, chains, cells, labels)
     sample, complete = scattered(fit.data, cells, every_line=labels)
@@ -136,7 +119,7 @@ def _dataset(fit: Estimates, sample: Sample, arrays: Arrays, leading: tuple[str,
     variables = {name: (leading + _dims(fit, name, a.shape[len(leading) :]), a) for name, a in arrays.items()}
     dataset = xarray.Dataset(variables, attrs=dict(attrs))
     coords: dict[Any, Any] = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
-    for mode, line in enumerate(LINES):
+    for mode, line in enumerate(LINE_DIMS):
         if line in coords:
             coords[line] = _names(fit.record.index(mode), distinct=True)
         if "cell" in coords:
@@ -148,7 +131,7 @@ def _dataset(fit: Estimates, sample: Sample, arrays: Arrays, leading: tuple[str,
 def _dims(fit: Estimates, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
     component = ("parameter" if fit.levels is None else "level",) * len(fit.family.event_shape)
     known = {"theta": ("row_class", "col_class", *component), "y": ("cell",), "exposure": ("cell",)}
-    for mode, line in enumerate(LINES):
+    for mode, line in enumerate(LINE_DIMS):
         known |= {f"pi{mode + 1}": (f"{line}_class",), f"phi{mode + 1}": (line, f"{line}_class")}
         known |= dict.fromkeys((LABEL_SITES[mode], MARGIN_SITES[mode]), (line,))
     if name in known and len(known[name]) == len(shape):

@@ -10,13 +10,13 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from pyrobic.data.storage import COLS, ROWS
+from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.diagnostics.cells import Sample, submatrix
 from pyrobic.diagnostics.check import Check, judged
 from pyrobic.diagnostics.classes import lacks_margins, margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
 from pyrobic.results.prediction import Predictor
-from pyrobic.results.summary import LINES, at_ceiling
+from pyrobic.results.summary import at_ceiling
 
 CELLS = 150_000
 """The most observed cells that are examined."""

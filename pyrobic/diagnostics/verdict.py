@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -73,7 +74,8 @@ class Diagnosis:
             raise KeyError(f"{name!r} is not among this fit's checks: {', '.join(by_name)}")
         return by_name[name]
 
-    __iter__ = None  # or Python would try to iterate by calling __getitem__ with numbers
+    def __iter__(self) -> Iterator[Check]:
+        return iter(self.checks)
 
     def __repr__(self) -> str:
         lines = [textwrap.fill(self.verdict, WIDTH), ""]

@@ -111,7 +111,7 @@ def sound(number):
 @pytest.mark.parametrize("number", range(len(SOUND)), ids=map(str, SOUND))
 def test_a_sound_fit_passes(number):
     assert sound(number).ok, sound(number)
-    assert not any(check.advice for check in sound(number).checks)
+    assert not any(check.advice for check in sound(number))
 
 
 def test_every_check_is_seen_both_firing_and_silent():
