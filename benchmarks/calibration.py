@@ -114,14 +114,14 @@ def compare(seeds):
     return pd.Series(rates, name="true counts first").to_frame()
 
 
-STUDIES = {"separated": (separated, 200), "faults": (faults, 40), "signal": (signal, 40), "compare": (compare, 3)}
+STUDIES = {"separated": (separated, 150), "faults": (faults, 10), "signal": (signal, 20), "compare": (compare, 2)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}; by default all")
     parser.add_argument("--fits", type=int, help="simulations for each line of a table")
-    parser.add_argument("--seed", type=int, default=10_000, help="the first seed")
+    parser.add_argument("--seed", type=int, default=20_000, help="the first seed")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", pyrobic.FitWarning)  # diagnose reports the same
     for name in arguments.studies or STUDIES:

@@ -44,7 +44,7 @@ CHAINS = 4
 THETA_DRAWS = 200_000
 """Values of theta drawn in all. Given each sweep's labels they are cheap, and many of them take out their noise."""
 
-MASS, LEAST_MASS = 0.9, 0.8
+MASS, LEAST_MASS = 0.9, 0.85
 """Mean-field's intervals of the first mass must hold the second under the exact posterior."""
 
 CERTAIN = 1e-3
