@@ -13,6 +13,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -293,6 +294,12 @@ class ConjugateFamily(BaseFamily):
 
     def eta(self, params: Tensor) -> Tensor:
         return self.expected_natural(params) if self.bayesian else self.natural(params)
+
+
+@lru_cache(maxsize=64)
+def on_device(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """A constant that a sweep needs, sent to the device once. It must not be changed."""
+    return torch.tensor(values, dtype=torch.float64, device=device)
 
 
 def checked_number(key: str, value: Any, positive: bool = True) -> float:

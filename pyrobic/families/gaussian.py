@@ -21,7 +21,10 @@ from pyrobic.families.margins import Offsets
 from pyrobic.families.poisson import gamma_divergence
 
 SAMPLE = 4096
-"""Cells from which the data's resolution and noise are judged."""
+"""Cells from which the data's resolution is judged."""
+
+NEIGHBOURS, LEAST_OVERLAP = 96, 6
+"""Lines on each side from which the noise is judged, and the cells that two of them must share to be compared."""
 
 LEAST_SD = 1e-4
 """The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64."""
@@ -46,16 +49,16 @@ class Gaussian(ConjugateFamily):
         values, counts = np.unique(data.sample(SAMPLE).y, return_counts=True)
         # At this floor the density times the resolution is at most 1: no cell can be more than certain.
         self.floor = max(LEAST_SD**2, (resolution(values, counts) / self.scale) ** 2 / (2 * math.pi))
-        return {"mean": profile.mean, "shape": 1.0, **self.weak_prior(spread(values) / self.scale)}
+        # Rounded, so that the choice of lines hardly matters.
+        noise = 2.0 ** round(math.log2(min(max(self._noise(data) or 1.0, self.floor), 1.0)))
+        rate = max(noise / 2, self.floor) * self.scale**2
+        return {"mean": profile.mean, "kappa": noise / 4, "shape": 1.0, "rate": rate}
 
-    def weak_prior(self, noise: float) -> dict[str, float]:
-        """A few hundredths of a cell, for blocks whose standard deviation is about ``noise`` standard units."""
-        variance = 4.0 ** round(math.log(min(max(noise**2, self.floor), 1.0), 4))  # coarse: the sample barely matters
-        return {"kappa": 0.02 * variance, "rate": max(0.05 * variance, self.floor) * self.scale**2}
-
-    def refit_prior(self, stats: Tensor) -> dict[str, Any]:
-        weak = self.weak_prior(float(self.estimate(stats)[1]) / self.scale)
-        return {key: min(value, self.hyper[key]) for key, value in weak.items()}
+    def _noise(self, data: Data) -> float:
+        """The variance within blocks in standard units, from how lines differ from those most like them; or 0."""
+        lines = [np.unique(np.linspace(0, size - 1, NEIGHBOURS).astype(int)) for size in data.shape]
+        z = (data.cells.at(*np.ix_(*lines)) - self.centre) / self.scale
+        return max(nearest_variance(z), nearest_variance(z.T))
 
     def prior_params(self) -> tuple[float, float, float, float]:
         hyper = self.hyper
@@ -190,9 +193,14 @@ def resolution(values: np.ndarray, counts: np.ndarray) -> float:
     return float(np.diff(np.sort(values[common])).min()) if counts[common].min() > 1 else 0.0
 
 
-def spread(values: np.ndarray) -> float:
-    """A third of the range that sorted distinct values really occupy, leaving out the gaps between clusters."""
-    step = max(1, len(values) // 128)
-    if len(values) < 16:
-        return math.inf
-    return float(np.median(values[step:] - values[:-step])) * len(values) / step / 3
+def nearest_variance(z: np.ndarray) -> float:
+    """Half the variance of the difference between a row and its nearest other row, on average; or 0."""
+    seen, z = (~np.isnan(z)).astype(float), np.nan_to_num(z)
+    n, sums, squares = seen @ seen.T, z @ seen.T, z**2 @ seen.T
+    usable = (n >= max(LEAST_OVERLAP, np.median(n))) & ~np.eye(len(z), dtype=bool)
+    n = n.clip(2)
+    variances = (squares + squares.T - 2 * z @ z.T - (sums - sums.T) ** 2 / n) / (2 * (n - 1))
+    # The nearest of many is near partly by chance: about two standard deviations of a chi-squared's cube root.
+    luck = 2 / (9 * (n.clip(LEAST_OVERLAP) - 1))
+    nearest = (variances / (1 - luck - 2 * np.sqrt(luck)) ** 3).min(1, where=usable, initial=np.inf)[usable.any(1)]
+    return float(nearest.mean()) if len(nearest) and nearest.mean() > 1e-13 else 0.0

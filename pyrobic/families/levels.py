@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.families import dirichlet
-from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, tails
+from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, on_device, tails
 
 
 class LevelsFamily(ConjugateFamily):
@@ -24,13 +24,13 @@ class LevelsFamily(ConjugateFamily):
         return self.from_probabilities(dirichlet.normalise(shares.clamp_min(EDGE)))
 
     def conjugate(self, stats: Tensor) -> Tensor:
-        return level_counts(stats).add_(stats.new_tensor(self.prior_params()))
+        return level_counts(stats).add_(on_device(tuple(self.prior_params()), stats.device))
 
     def expected_natural(self, params: Tensor) -> Tensor:
         return against_first(dirichlet.expected_log(params))
 
     def divergence(self, params: Tensor) -> Tensor:
-        return dirichlet.divergence(params, params.new_tensor(self.prior_params()))
+        return dirichlet.divergence(params, on_device(tuple(self.prior_params()), params.device))
 
     def posterior_mean(self, params: Tensor) -> Tensor:
         return self.from_probabilities(dirichlet.normalise(params))

@@ -13,7 +13,7 @@ from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import Piece
-from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, Level, tails
+from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, Level, on_device, tails
 from pyrobic.families.margins import Factors
 
 
@@ -71,7 +71,7 @@ class Poisson(ConjugateFamily):
 
     def conjugate(self, stats: Tensor) -> Tensor:
         """(rate, shape), in the order of the statistics."""
-        return stats.clamp_min(0.0).add_(stats.new_tensor(self.prior_params()))
+        return stats.clamp_min(0.0).add_(on_device(tuple(self.prior_params()), stats.device))
 
     def expected_natural(self, params: Tensor) -> Tensor:
         rate, shape = params.unbind(-1)

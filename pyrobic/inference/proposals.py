@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -24,6 +25,9 @@ Predictions hold the other classes and the other mode still, so they understate 
 """
 
 
+LONG_SHOTS, LONG_ODDS = 3, 25.0
+"""How many splits in each mode are tried although they are predicted to lose, and by how many nats at most."""
+
 COOLING_SWEEPS = 6
 
 
@@ -37,6 +41,19 @@ def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Star
         if any(choice) and choice not in choices:
             choices.append(choice)
     return [_made(mixtures, [[move for step in steps for move in step] for steps in choice]) for choice in choices]
+
+
+def long_shots(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:
+    """The best few splits that are predicted to lose a little. The new class may yet draw lines from its neighbours."""
+    found = []
+    for mixture, counts in zip(mixtures, ranges, strict=True):
+        for split in mixture.splits[:LONG_SHOTS] if counts[-1] > 1 else []:
+            step = [split]
+            if mixture.count + 1 not in counts:
+                step += islice((merge for merge in mixture.removals if split.classes[0] not in merge.classes), 1)
+            if _gain(step) > -LONG_ODDS and (len(step) == 2 or mixture.count + 1 in counts):
+                found.append(_made(mixtures, [[], step] if mixture.mode else [step, []]))
+    return found
 
 
 def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> Iterator[tuple[float, tuple[int, int], Start]]:

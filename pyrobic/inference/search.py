@@ -10,19 +10,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.moves import Mixture, Move
-from pyrobic.inference.proposals import LEAST_GAIN, kick, melted, neighbours, promising
+from pyrobic.inference.proposals import LEAST_GAIN, kick, long_shots, melted, neighbours, promising
 from pyrobic.inference.race import Entry, Referee
 from pyrobic.inference.starts import Start, dirichlet_start, embed, given_start, spectral_starts
 from pyrobic.inference.state import State
@@ -32,6 +30,9 @@ RACE_SWEEPS = 200
 
 FIRST_COUNTS = (2, 4, 8)
 """Class counts of the spectral starts on a side whose count is free."""
+
+GROWTHS, FINE_STEPS = (1.0, 2.0, 1.25), 17
+"""For later starts: factors on the best fit's counts, and the products that a weak signal's embedding needs."""
 
 GLANCE = 4
 """Sweeps after which a winner is taken as it is, to be improved by further moves."""
@@ -79,13 +80,18 @@ class Search:
         self.problem, self.ranges, self.effort, self.rng = problem, settings.ranges, settings.effort, rng
         self.criterion = CRITERIA[settings.criterion](problem)
         self.referee = Referee(self.criterion, min(settings.max_sweeps, RACE_SWEEPS))
+        self.subtle = False
         self._mixtures: tuple[State, list[Mixture]] | None = None
 
     def run(self) -> Found:
         best = self.climb_from(self.first_starts())
+        if max(map(len, self.ranges)) > 1 or self.doubt(best.state) > SMALL_DOUBT:
+            best = self.look_closer(best)
         most = DOUBT if self.problem.data.n_observed > SMALL else SMALL_DOUBT
         clear_cut = self.effort <= 1 and self.doubt(best.state) <= most and self.distinct(best.state)
-        return self.finish(best if clear_cut else self.explore(best))
+        if not clear_cut and (explored := self.explore(best)) is not best:
+            best = self.look_closer(explored)
+        return self.finish(best)
 
     def refine(self, starts: Sequence[Start]) -> Found:
         """Go on from the answer for a submatrix. It explores only if that left some of the classes asked for unused."""
@@ -95,7 +101,7 @@ class Search:
         return self.finish(self.explore(best) if unused else best)
 
     def climb_from(self, starts: Sequence[Start], grace: int = 0) -> Entry:
-        return self.climb(self.enter(starts, grace, max(grace, GLANCE)))
+        return self.climb(self.enter(starts, grace, max(3 * grace, GLANCE)))
 
     def enter(self, starts: Sequence[Start], grace: int = 0, enough: float = math.inf) -> Entry:
         winner = self.referee.race(starts, grace=grace, enough=enough)
@@ -113,18 +119,30 @@ class Search:
 
         A fit with surplus classes converges slowly, so moves are tried on it long before it has.
         """
-        sweeps = GLANCE
+        sweeps, secured = GLANCE, None
         while True:
+            if best.finished:
+                # The ICL can fall as a run converges, and so can any score when an unused class is dropped.
+                if secured and best.score <= secured.score + LEAST_GAIN:
+                    return secured
+                secured = best
             starts = promising(self.mixtures(best.state), self.ranges)
             if starts and not best.finished:  # a move must beat going on without it
                 starts.append(best.state.members)
             if better := self.challenge(best, starts, enough=sweeps):
                 best, sweeps = better, sweeps + (not best.finished)
-            elif best.finished:
-                return best
-            else:
+            elif not best.finished:
                 sweeps *= 4
                 best = self.enter([best.state.members], enough=sweeps)
+
+    def look_closer(self, best: Entry) -> Entry:
+        """Classes that overlap may hide within one. So split with more care, and try long shots."""
+        self.subtle, self._mixtures = True, None
+        best = self.climb(best)
+        while better := self.challenge(best, long_shots(self.mixtures(best.state), self.ranges), 2 * GLANCE):
+            best = self.climb(better)
+        self.subtle = False
+        return best
 
     def finish(self, best: Entry) -> Found:
         """Try the counts next to the chosen ones if they are predicted to lose narrowly. Note all their scores."""
@@ -136,7 +154,9 @@ class Search:
                 else:
                     self.referee.note(counts, best.score + gain)
             if not (better := self.challenge(best, near)):
-                return Found(best.state, self.referee.seen)
+                # Any higher score belonged to a run that had not converged, or that had a class without members.
+                seen = {counts: score for counts, score in self.referee.seen.items() if score < best.score}
+                return Found(best.state, seen | {best.state.n_classes: best.score})
             best = self.climb(better)
 
     def explore(self, best: Entry) -> Entry:
@@ -153,10 +173,14 @@ class Search:
         return best
 
     def fresh(self, like: Entry, field: int) -> Entry:
-        counts = like.state.n_classes
-        starts = [dirichlet_start(self.problem, counts, self.rng) for _ in range(field // 2)]
-        starts += spectral_starts(self.problem, self.embedding, [counts] * (field // 2), self.rng)
-        return self.climb_from([*self.borrowed(counts), *starts], FLAT_SWEEPS)
+        """The best of new starts. Where the counts are free some have more, since weak classes emerge together."""
+        counts = [self.allowed([round(n * factor) + (factor > 1) for n in like.state.n_classes]) for factor in GROWTHS]
+        counts = [counts[start % len(counts)] for start in range(field // 2)]
+        starts = [dirichlet_start(self.problem, pair, self.rng) for pair in counts]
+        starts += spectral_starts(
+            self.problem, embed(self.problem, max(map(min, counts)), self.rng, FINE_STEPS), counts, self.rng
+        )
+        return self.climb_from([*self.borrowed(like.state.n_classes), *starts], FLAT_SWEEPS)
 
     def borrowed(self, counts: tuple[int, int]) -> list[Start]:
         """The classes that the family's simpler relative finds, if it has one."""
@@ -209,22 +233,19 @@ class Search:
 
     def mixtures(self, state: State) -> list[Mixture]:
         if self._mixtures is None or self._mixtures[0] is not state:
-            self._mixtures = (state, [Mixture(self.criterion, state, mode, self.rng) for mode in (ROWS, COLS)])
+            self._mixtures = (
+                state,
+                [Mixture(self.criterion, state, mode, self.rng, self.subtle) for mode in (ROWS, COLS)],
+            )
         return self._mixtures[1]
 
-    @cached_property
-    def first_counts(self) -> list[tuple[int, int]]:
-        def nearest(count: int, counts: range) -> int:
-            return min(max(count, counts[0]), counts[-1])
-
-        return [(nearest(n, self.ranges[ROWS]), nearest(n, self.ranges[COLS])) for n in FIRST_COUNTS]
-
-    @cached_property
-    def embedding(self) -> list[Tensor]:
-        return embed(self.problem, min(self.first_counts[-1]), self.rng)
+    def allowed(self, counts: Sequence[int]) -> tuple[int, int]:
+        rows, cols = (min(max(n, own[0]), own[-1]) for n, own in zip(counts, self.ranges, strict=True))
+        return rows, cols
 
     def first_starts(self) -> list[Start]:
-        return spectral_starts(self.problem, self.embedding, self.first_counts, self.rng)
+        counts = [self.allowed((n, n)) for n in FIRST_COUNTS]
+        return spectral_starts(self.problem, embed(self.problem, min(counts[-1]), self.rng), counts, self.rng)
 
 
 def canonical(problem: Problem, state: State) -> State:

@@ -68,7 +68,7 @@ def spectral_starts(
     return [aligned_start(problem, pair) for pair in zip(*phis, strict=True)]
 
 
-def embed(problem: Problem, rank: int, rng: np.random.Generator) -> list[Tensor]:
+def embed(problem: Problem, rank: int, rng: np.random.Generator, steps: int = POWER_STEPS) -> list[Tensor]:
     """For each mode, coordinates (rank, lines) along the leading singular vectors of the statistics' residuals.
 
     A residual is a statistic less what a single block expects. Each line is scaled by the root of its weight, which
@@ -90,7 +90,7 @@ def embed(problem: Problem, rank: int, rng: np.random.Generator) -> list[Tensor]
     width = rank + EXTRA_VECTORS
     vectors = problem.tensor(rng.standard_normal((width, problem.data.shape[COLS])))
     embedding, balance = list(ones), None
-    for step in range(POWER_STEPS):
+    for step in range(steps):
         mode = step % 2
         reduced = line_stats(mode, vectors * scales[1 - mode])
         residuals = torch.addcmul(reduced[:, 1:], expected, reduced[:, :1], value=-1).mul_(scales[mode])

@@ -28,6 +28,9 @@ class Members(NamedTuple):
     def select(self, classes: Any) -> Members:
         return Members(self.phi[..., classes, :], None if self.q is None else self.q[..., classes, :])
 
+    def take(self, lines: Any) -> Members:
+        return Members(self.phi[..., lines], None if self.q is None else self.q[..., lines])
+
     def to(self, device: torch.device) -> Members:
         return Members(self.phi.to(device), None if self.q is None else self.q.to(device))
 

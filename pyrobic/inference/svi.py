@@ -98,7 +98,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
 
 
 def _terms(model: Any, lines: tuple[int, ...]) -> int:
-    return math.prod(lines) * math.prod(model.n_classes)
+    return math.prod(lines) * math.prod(model.n_classes) * model.terms_in_block
 
 
 def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, int] | None:
@@ -115,7 +115,7 @@ def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, int] | None:
 
 def _fitting(model: Any, terms: int) -> tuple[int, int]:
     """A minibatch of at most this many terms: as square as the matrix allows."""
-    cells = max(1, terms // math.prod(model.n_classes))
+    cells = max(1, terms // _terms(model, ()))
     rows = min(model.shape[ROWS], max(math.isqrt(cells), cells // model.shape[COLS]))
     return rows, min(model.shape[COLS], cells // rows)
 

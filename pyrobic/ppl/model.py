@@ -123,6 +123,11 @@ class BiclusterModel(LocalModule):
             theta, exposure = margin.apply(theta, exposure, level)
         return self.cell_likelihood(theta, rows, cols, exposure)
 
+    @property
+    def terms_in_block(self) -> int:
+        """The memory that a cell takes in one block, against a simple family's. The gradient holds every level."""
+        return 1 + self.family.n_free // 4
+
     def plates(self, batch: Batch) -> tuple[Any, Any]:
         def plate(name: str, size: int, lines: int | Tensor | None, dim: int) -> Any:
             chosen: Any = {"subsample" if isinstance(lines, Tensor) else "subsample_size": lines}
@@ -167,7 +172,7 @@ class BiclusterModel(LocalModule):
         return [pyro.sample(MARGIN_SITES[mode], self.margins[mode][0].prior())]
 
     def _check_size(self, z1: Tensor, z2: Tensor, n_cells: int) -> None:
-        size = n_cells * z1.shape[:-2].numel() * z2.shape[:-2].numel()
+        size = n_cells * z1.shape[:-2].numel() * z2.shape[:-2].numel() * self.terms_in_block
         if size > MAX_ENUMERATED:
             raise ValueError(
                 f"this call needs {size:,} likelihood terms at once, past the limit of {MAX_ENUMERATED:,}: "

@@ -10,7 +10,7 @@ from pyrobic.families.modes import margins_of
 from pyrobic.inference.state import facing
 from pyrobic.results.estimates import Estimates
 
-BY_TOTALS = 0.75
+BY_TOTALS = 0.7
 """Totals drive the classes if levels alone account for this share of how the classes differ."""
 
 SHOWN = 12

@@ -81,3 +81,12 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(tmp_path, monke
         assert_same(pyrobic.fit(held, "poisson", (3, 2)), expected)
         assert len(passes) > 8
         assert not victim.is_running()
+
+
+def test_chunks_of_the_sparse_package_may_leave_cells_missing():
+    y = planted("poisson").y
+    chunks = da.from_array(y, (25, 30)).map_blocks(pytest.importorskip("sparse").COO)
+    options = {"unlisted": "missing", "init": "spectral"}
+    assert_same(
+        pyrobic.fit(chunks, "poisson", (3, 2), **options), pyrobic.fit(sp.csr_array(y), "poisson", (3, 2), **options)
+    )

@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import scipy.sparse as sp
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
 import pyrobic
+from pyrobic.data.storage import Backend
+from pyrobic.inference import cavi
 from tests import reference
 from tests.helpers import CONJUGATE, PRIORS, ari, planted
 
@@ -97,3 +103,15 @@ def test_icl_is_the_asymptotic_formula(prior):
     price = (2 * np.log(12) + np.log(9) + 6 * np.log(np.isfinite(y).sum())) / 2
     expected = bound - special.entr(phi1).sum() - special.entr(phi2).sum() - price
     assert pyrobic.fit(y, "bernoulli", init=(phi1, phi2), prior=prior, max_iter=0).icl == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("family", CONJUGATE)
+def test_a_sweep_reads_nothing_back_from_its_device(family, form):
+    # Tensors on the meta device have no values, so any read, and any mixing with the CPU's tensors, raises.
+    fit = pyrobic.fit(form(planted(family, observed_rate=0.8).y), family, (3, 2), init="dirichlet", max_iter=0)
+    backend = Backend(torch.float32, torch.device("meta"))
+    problem = replace(fit.problem(), backend=backend).with_new_products()
+    state = cavi.sweep(problem, fit.state.map(lambda array: array.to("meta")))
+    assert state.params.is_meta
+    assert state.params.shape == fit.state.params.shape
