@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -124,10 +125,12 @@ class _DenseProducts:
 
     def __call__(self, mode: int, w: Tensor) -> Tensor:
         across = mode == self.cells.outer  # each result is a sum along the contiguous axis
-        narrow = w.to(self.backend.dtype)
         if self.resident is None:
-            sums = list(self._updated(across, narrow))
+            # What rounding would lose beside a line's largest weight need not be read at all.
+            w = w * (w.abs() > w.abs().amax(0) * (torch.finfo(self.backend.dtype).eps / 256))
+            sums = list(self._updated(across, w.to(self.backend.dtype)))
         else:
+            narrow = w.to(self.backend.dtype)
             sums = [narrow @ (matrix.T if across else matrix) for matrix in self.resident]
         return torch.stack(sums if self.weight is None else [self.weight(mode, w), *sums], 1).double()
 
@@ -167,29 +170,30 @@ class _DenseProducts:
     def _streamed(self, across: bool, w: Tensor, among: np.ndarray | None) -> Tensor:
         """The products over the summed lines ``among`` (None: all), to which the columns of ``w`` belong."""
         everything, (n_outer, n_inner) = slice(None), self.cells.lines.shape
-        w = w.contiguous()
+        weights = w.numpy()
         if across:
             spans = _spans(n_outer, self.piece_cells // w.shape[1])
             inner = everything if among is None else among
-            return torch.cat(self._each(lambda span: self._piece(span, inner, w, across), spans), -1).double()
+            parts = self._each(lambda span: self._piece(span, inner, weights, across), spans)
+            return torch.from_numpy(np.concatenate(parts, -1, dtype=np.float64))
         spans = _spans(w.shape[1], self.piece_cells // n_inner)
 
-        def total(some: list[slice]) -> Tensor:
-            parts = (self._piece(s if among is None else among[s], everything, w[:, s], across) for s in some)
-            return reduce(Tensor.add_, parts, next(parts).double())
+        def total(some: list[slice]) -> np.ndarray:
+            parts = (self._piece(s if among is None else among[s], everything, weights[:, s], across) for s in some)
+            return reduce(iadd, parts, next(parts).astype(np.float64))
 
         n_shares = min(len(spans), torch.get_num_threads())
-        return reduce(Tensor.add_, self._each(total, [spans[first::n_shares] for first in range(n_shares)]))
+        return torch.from_numpy(reduce(iadd, self._each(total, [spans[first::n_shares] for first in range(n_shares)])))
 
-    def _each(self, function: Callable[[Any], Tensor], items: list[Any]) -> list[Tensor]:
-        """A fused kernel runs on one thread, and torch's own operations on all."""
+    def _each(self, function: Callable[[Any], np.ndarray], items: list[Any]) -> list[np.ndarray]:
+        """A fused kernel runs on one thread. Torch uses all, so none of its operations may run beside the kernels."""
         return map_in_threads(function, items) if self.fused else [function(item) for item in items]
 
-    def _piece(self, outer: slice | np.ndarray, inner: slice | np.ndarray, w: Tensor, across: bool) -> Tensor:
+    def _piece(self, outer: slice | np.ndarray, inner: slice | np.ndarray, w: np.ndarray, across: bool) -> np.ndarray:
         if self.fused:
-            sums = self.fused.product(self.cells.lines[outer, inner], np.ascontiguousarray(w.numpy()), across)
-            return torch.from_numpy(sums if self.weight is None else sums[1:])
-        return torch.stack([w @ (matrix.T if across else matrix) for matrix in self._matrices(outer, inner)])
+            return self.fused.product(self.cells.lines[outer, inner], w, across, weights=self.weight is None)
+        matrices = self._matrices(outer, inner)
+        return np.stack([(torch.from_numpy(w) @ (matrix.T if across else matrix)).numpy() for matrix in matrices])
 
 
 def _spans(length: int, step: int) -> list[slice]:

@@ -155,9 +155,18 @@ def to_tensor(y: np.ndarray, backend: Backend) -> Tensor:
 
 
 def map_in_threads(function: Callable[[Any], T], pieces: Iterable[Any]) -> list[T]:
-    """``map`` on as many threads as torch uses."""
+    """``map`` on as many threads as torch uses. The caller is one of them, so that they start on different cores."""
     pieces = list(pieces)
-    if len(pieces) < 2:
-        return [function(piece) for piece in pieces]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(function, pieces))
+    waiting, results = iter(range(len(pieces))), {}
+    helpers = min(len(pieces), torch.get_num_threads()) - 1
+
+    def work() -> None:
+        for at in waiting:
+            results[at] = function(pieces[at])
+
+    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        others = [pool.submit(work) for _ in range(helpers)]
+        work()
+    for other in others:
+        other.result()
+    return [results[at] for at in range(len(pieces))]

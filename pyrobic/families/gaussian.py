@@ -196,10 +196,12 @@ def resolution(values: np.ndarray, counts: np.ndarray) -> float:
 def nearest_variance(z: np.ndarray) -> float:
     """Half the variance of the difference between a row and its nearest other row, on average; or 0."""
     seen, z = (~np.isnan(z)).astype(float), np.nan_to_num(z)
-    n, sums, squares = seen @ seen.T, z @ seen.T, z**2 @ seen.T
+    # In torch: after a product NumPy's threads go on spinning, and would slow the fit that follows.
+    pairs = ((seen, seen), (z, seen), (z * z, seen), (z, z))
+    n, sums, squares, cross = ((torch.from_numpy(a) @ torch.from_numpy(b).T).numpy() for a, b in pairs)
     usable = (n >= max(LEAST_OVERLAP, np.median(n))) & ~np.eye(len(z), dtype=bool)
     n = n.clip(2)
-    variances = (squares + squares.T - 2 * z @ z.T - (sums - sums.T) ** 2 / n) / (2 * (n - 1))
+    variances = (squares + squares.T - 2 * cross - (sums - sums.T) ** 2 / n) / (2 * (n - 1))
     # The nearest of many is near partly by chance: about two standard deviations of a chi-squared's cube root.
     luck = 2 / (9 * (n.clip(LEAST_OVERLAP) - 1))
     nearest = (variances / (1 - luck - 2 * np.sqrt(luck)) ** 3).min(1, where=usable, initial=np.inf)[usable.any(1)]

@@ -10,6 +10,7 @@ from pyrobic.inference.cavi import update_side
 from pyrobic.inference.search import Found, Search, Settings
 from pyrobic.inference.starts import Start, align
 from pyrobic.inference.state import State
+from pyrobic.inference.threads import threads_for
 
 CELLS_IN_LINE = 700
 """Stored cells that each line of the first submatrix should have. It has at least the square of this in all."""
@@ -56,11 +57,12 @@ def _searched(problem: Problem, lines: list[np.ndarray], settings: Settings, rng
     if part is None:
         return None
     search = Search(part, settings, rng)
-    best = search.climb_from(search.first_starts())
     shortened = [mode for mode in (ROWS, COLS) if len(lines[1 - mode]) < problem.data.shape[1 - mode]]
-    if best.state.n_classes == (1, 1) or search.doubt(best.state, shortened) > DOUBT:
-        return None
-    return (best if search.distinct(best.state) else search.explore(best)).state
+    with threads_for(part):
+        best = search.climb_from(search.first_starts())
+        if best.state.n_classes == (1, 1) or search.doubt(best.state, shortened) > DOUBT:
+            return None
+        return (best if search.distinct(best.state) else search.explore(best)).state
 
 
 def _some_lines(problem: Problem, mode: int, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,7 @@ from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.search import Found, Settings, canonical
 from pyrobic.inference.state import State
 from pyrobic.inference.svi import run_svi
+from pyrobic.inference.threads import threads_for
 
 KMEANS_RUNS = 4
 """A plain spectral start takes the best of this many k-means runs on its embedding."""
@@ -30,8 +32,11 @@ ROUNDING = 0.01
 
 
 def infer(problem: Problem, recipe: Recipe) -> Outcome:
-    found = begin(problem, recipe)
-    outcome = replace(METHODS[recipe.method](problem, recipe, found.state), seen=found.seen)
+    with threads_for(problem):
+        found = begin(problem, recipe)
+    # Enumeration in SVI does gain from threads.
+    with nullcontext() if recipe.method == "svi" else threads_for(problem):
+        outcome = replace(METHODS[recipe.method](problem, recipe, found.state), seen=found.seen)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
         outcome = replace(outcome, state=canonical(problem, outcome.state))
     return outcome

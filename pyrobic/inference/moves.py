@@ -27,7 +27,7 @@ HALVING_STEPS, MIXTURE_STEPS = 3, 4
 It then becomes an ordinary two-class mixture."""
 
 SUBTLE, SUBTLE_CUTS = 3, (-1.2, 0.0, 1.2)
-"""Classes that overlap part slowly. A subtle split takes this many times the steps, and also tries cutting off a tail."""
+"""Classes that overlap part slowly. A subtle split takes this many times the steps, and also cuts off each tail."""
 
 DRAINED = 30.0
 """Nats taken off a split that left one class empty. It costs little, but should not rank above a real one."""

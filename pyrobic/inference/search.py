@@ -85,7 +85,7 @@ class Search:
 
     def run(self) -> Found:
         best = self.climb_from(self.first_starts())
-        if max(map(len, self.ranges)) > 1 or self.doubt(best.state) > SMALL_DOUBT:
+        if self.loose(best.state):
             best = self.look_closer(best)
         most = DOUBT if self.problem.data.n_observed > SMALL else SMALL_DOUBT
         clear_cut = self.effort <= 1 and self.doubt(best.state) <= most and self.distinct(best.state)
@@ -126,7 +126,8 @@ class Search:
                 if secured and best.score <= secured.score + LEAST_GAIN:
                     return secured
                 secured = best
-            starts = promising(self.mixtures(best.state), self.ranges)
+            worth_a_look = best.finished or self.loose(best.state)
+            starts = promising(self.mixtures(best.state), self.ranges) if worth_a_look else []
             if starts and not best.finished:  # a move must beat going on without it
                 starts.append(best.state.members)
             if better := self.challenge(best, starts, enough=sweeps):
@@ -207,6 +208,12 @@ class Search:
             float(((1 - mixture.members.phi.amax(0)) * (mixture.reduced[:, 0].sum(0) > 0)).mean())
             for mixture in self.mixtures(state)
             if mixture.mode in modes
+        )
+
+    def loose(self, state: State) -> bool:
+        """Whether there is room for another class: because a count is free, or because a merge would cost little."""
+        return max(map(len, self.ranges)) > 1 or any(
+            mix.count > 2 and mix.removals[0].gain > -2 * NEAR for mix in self.mixtures(state)
         )
 
     def distinct(self, state: State) -> bool:
