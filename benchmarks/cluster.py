@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster
 
-It writes 4 GB, less what compression saves, to a temporary folder.
+It writes 8 GB, less what compression saves, to a temporary folder.
 """
 
 import tempfile
@@ -16,8 +16,8 @@ import pyrobic
 from benchmarks.planted import draw_labels
 from benchmarks.timing import once, show
 
-WORKER_BYTES = 500e6
-SHAPE, CHUNKS, COUNTS = (50_000, 20_000), (1000, 5000), (8, 6)
+WORKER_BYTES = 1e9
+SHAPE, CHUNKS, COUNTS = (100_000, 20_000), (2000, 5000), (8, 6)
 
 
 def main():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from pyrobic.data.data import as_data
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import make_problem
 from pyrobic.inference.driver import infer, too_narrow
+from pyrobic.inference.threads import threads_for
 from pyrobic.results.record import make_record
 from pyrobic.results.summary import at_ceiling, unconverged
 
@@ -121,40 +123,42 @@ def fit(
     >>> pyrobic.fit(truth.y, "bernoulli").n_classes
     (3, 2)
     """
-    problem = make_problem(
-        as_data(data, exposure, unlisted),
-        family,
-        margins=margins,
-        prior=prior,
-        known=(known_rows, known_cols),
-        device=device,
-        dtype=dtype,
-    )
-    recipe = make_recipe(
-        problem,
-        n_classes,
-        method,
-        criterion=criterion,
-        init=init,
-        effort=effort,
-        max_iter=max_iter,
-        tol=tol,
-        seed=seed,
-        update_order=update_order,
-        batch_size=batch_size,
-        step_size=step_size,
-        loss=loss,
-        model=model,
-        autoguide=autoguide,
-        chains=chains,
-        draws=draws,
-    )
-    with progress_bar(problem.meter, progress, f"fitting ({method})"):
-        outcome = infer(problem, recipe)
-        if dtype is None and too_narrow(problem, outcome.state):
-            problem = problem.with_new_products(torch.float64)
+    data = as_data(data, exposure, unlisted)
+    with nullcontext() if method == "svi" else threads_for(data):  # enumeration does gain from threads
+        problem = make_problem(
+            data,
+            family,
+            margins=margins,
+            prior=prior,
+            known=(known_rows, known_cols),
+            device=device,
+            dtype=dtype,
+        )
+        recipe = make_recipe(
+            problem,
+            n_classes,
+            method,
+            criterion=criterion,
+            init=init,
+            effort=effort,
+            max_iter=max_iter,
+            tol=tol,
+            seed=seed,
+            update_order=update_order,
+            batch_size=batch_size,
+            step_size=step_size,
+            loss=loss,
+            model=model,
+            autoguide=autoguide,
+            chains=chains,
+            draws=draws,
+        )
+        with progress_bar(problem.meter, progress, f"fitting ({method})"):
             outcome = infer(problem, recipe)
-    result = Fit(make_record(problem, recipe, outcome), problem.data)
+            if dtype is None and too_narrow(problem, outcome.state):
+                problem = problem.with_new_products(torch.float64)
+                outcome = infer(problem, recipe)
+        result = Fit(make_record(problem, recipe, outcome), problem.data)
     if not result.converged and recipe.max_iter and recipe.tol:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
     for mode, line in ((ROWS, "row"), (COLS, "column")):

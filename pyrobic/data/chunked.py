@@ -5,6 +5,7 @@ Each chunk is wrapped in the storage that it would have in memory, so no product
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.dense import DenseStorage
+from pyrobic.data.incremental import Incremental
 from pyrobic.data.sparse import SparseStorage, wrap_sparse
 from pyrobic.data.storage import Backend, Piece, Products, Statistics, Storage, T, as_numeric
 
@@ -94,17 +96,22 @@ class ChunkedStorage(Storage):
     def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
         exposures = self._parts_of(exposure)
 
-        def products(mode: int, w: Tensor) -> Tensor:
-            spans = zip(self.edges[1 - mode][:-1], self.edges[1 - mode][1:], strict=True)
-            parts = [_literal(w[:, start:stop].cpu().numpy().copy()) for start, stop in spans]
+        def compute(mode: int, w: Tensor, among: np.ndarray | None) -> Tensor:
+            whole = np.zeros((len(w), self.shape[1 - mode]))
+            whole[:, slice(None) if among is None else among] = w.numpy()
+            parts = np.split(whole, self.edges[1 - mode][1:-1], 1)
+            sent = {at: _literal(part) for at, part in enumerate(parts) if among is None or part.any()}
             product = _literal(partial(_product, statistics, complete, backend, mode))
-            lines: list[list[Any]] = [[] for _ in self.edges[mode][1:]]
+            lines: dict[int, list[Any]] = defaultdict(list)
             for index in self._indices():
-                lines[index[mode]].append(self._task(product, *index, parts[index[1 - mode]], exposures[index]))
-            sums = _compute([dask.delayed(sum)(terms) for terms in lines])
-            return torch.from_numpy(np.concatenate(sums, -1)).to(w.device)
+                if index[1 - mode] in sent:
+                    lines[index[mode]].append(self._task(product, *index, sent[index[1 - mode]], exposures[index]))
+            sums = _compute([dask.delayed(sum)(lines[at]) for at in sorted(lines)])
+            return torch.from_numpy(np.concatenate(sums, -1))
 
-        return products
+        # A correction reads only the chunks in which a weight changed, so it never costs more than a whole product.
+        modes = [Incremental(partial(compute, mode), few=0.5) for mode in (0, 1)]
+        return lambda mode, w: modes[mode](w.to("cpu", backend.dtype)).to(w.device, copy=True)
 
     def _parts_of(self, other: Storage | None) -> dict[tuple[int, int], Any]:
         """The part of another matrix, such as the exposure, that belongs to each chunk."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrobic.data.incremental import Incremental
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import (
     ROWS,
@@ -114,7 +115,9 @@ class _DenseProducts:
         self.cells, self.statistics, self.exposure, self.backend = cells, statistics, exposure, backend
         self.weight = full_weight(exposure, cells.shape, backend) if complete else None
         self.resident: list[Tensor] | None = None
-        self.last: dict[int, tuple[Tensor, Tensor]] = {}
+        self.streamed = {
+            across: Incremental(partial(self._streamed, across), few) for across, few in FEW_CHANGES.items()
+        }
         fusable = backend.dtype == torch.float32 and (complete or exposure is None)
         self.fused = statistics if fusable and isinstance(statistics, Powers) else None
         self.piece_cells = PIECE_CELLS * (FUSED_PIECES if self.fused else 1)
@@ -128,7 +131,7 @@ class _DenseProducts:
         if self.resident is None:
             # What rounding would lose beside a line's largest weight need not be read at all.
             w = w * (w.abs() > w.abs().amax(0) * (torch.finfo(self.backend.dtype).eps / 256))
-            sums = list(self._updated(across, w.to(self.backend.dtype)))
+            sums = list(self.streamed[across](w.to(self.backend.dtype)).unbind(1))
         else:
             narrow = w.to(self.backend.dtype)
             sums = [narrow @ (matrix.T if across else matrix) for matrix in self.resident]
@@ -148,34 +151,14 @@ class _DenseProducts:
         for matrix in self.statistics.statistics(y):
             yield matrix.to(self.backend.dtype)
 
-    def _updated(self, across: bool, w: Tensor) -> Tensor:
-        """The products as (S, n, lines). Once labels settle, few weights change and few cells need reading."""
-        known, sums = torch.zeros_like(w), None
-        if across in self.last:
-            # The classes may have been renumbered: each starts from the nearest one of the last call.
-            before, totals = self.last[across]
-            nearest = (before.square().sum(1) - 2 * w @ before.T).argmin(1)
-            known, sums = before[nearest], totals[:, nearest]
-        change = w - known
-        changed = (change.abs().amax(0) > torch.finfo(w.dtype).eps * w.abs().amax(0)).nonzero()[:, 0]
-        if len(changed) > FEW_CHANGES[across] * w.shape[1] or (sums is None and not len(changed)):
-            known, sums = w.clone(), self._streamed(across, w, None)
-        elif len(changed):
-            correction = self._streamed(across, change[:, changed], changed.numpy())
-            known, sums = known.index_copy(1, changed, w[:, changed]), correction if sums is None else sums + correction
-        assert sums is not None
-        self.last[across] = (known, sums)
-        return sums
-
     def _streamed(self, across: bool, w: Tensor, among: np.ndarray | None) -> Tensor:
-        """The products over the summed lines ``among`` (None: all), to which the columns of ``w`` belong."""
         everything, (n_outer, n_inner) = slice(None), self.cells.lines.shape
         weights = w.numpy()
         if across:
             spans = _spans(n_outer, self.piece_cells // w.shape[1])
             inner = everything if among is None else among
             parts = self._each(lambda span: self._piece(span, inner, weights, across), spans)
-            return torch.from_numpy(np.concatenate(parts, -1, dtype=np.float64))
+            return torch.from_numpy(np.concatenate(parts, -1, dtype=np.float64)).transpose(0, 1)
         spans = _spans(w.shape[1], self.piece_cells // n_inner)
 
         def total(some: list[slice]) -> np.ndarray:
@@ -183,7 +166,8 @@ class _DenseProducts:
             return reduce(iadd, parts, next(parts).astype(np.float64))
 
         n_shares = min(len(spans), torch.get_num_threads())
-        return torch.from_numpy(reduce(iadd, self._each(total, [spans[first::n_shares] for first in range(n_shares)])))
+        totals = self._each(total, [spans[first::n_shares] for first in range(n_shares)])
+        return torch.from_numpy(reduce(iadd, totals)).transpose(0, 1)
 
     def _each(self, function: Callable[[Any], np.ndarray], items: list[Any]) -> list[np.ndarray]:
         """A fused kernel runs on one thread. Torch uses all, so none of its operations may run beside the kernels."""

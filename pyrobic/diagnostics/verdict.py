@@ -14,6 +14,7 @@ from pyrobic.diagnostics.computation import check_agreement, check_convergence, 
 from pyrobic.diagnostics.draws import is_extended
 from pyrobic.diagnostics.misfit import check_misfit
 from pyrobic.diagnostics.runs import runnable
+from pyrobic.inference.threads import threads_for
 from pyrobic.randomness import seeded
 from pyrobic.results.prediction import Predictor
 
@@ -109,7 +110,7 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     """
     if not isinstance(fit, Predictor):
         raise ValueError(f"fit must be a result of pyrobic.fit, not {type(fit).__name__}")
-    with seeded(seed):
+    with seeded(seed), threads_for(fit.data):
         checks = [
             check_convergence(fit),
             *_by_new_runs(fit, seed),

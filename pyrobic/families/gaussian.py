@@ -17,7 +17,7 @@ from torch.distributions import Distribution, constraints
 from pyrobic.data.data import Data
 from pyrobic.data.powers import Powers
 from pyrobic.families.base import EMPTY, ConjugateFamily, Level, tails
-from pyrobic.families.margins import Offsets
+from pyrobic.families.offsets import Offsets
 from pyrobic.families.poisson import gamma_divergence
 
 SAMPLE = 4096

@@ -21,11 +21,12 @@ from pyrobic.data.storage import Backend, Products
 from pyrobic.families import newton
 from pyrobic.families.base import BaseFamily, Level, checked_number, tails
 from pyrobic.families.coding import Coding, make_coding
+from pyrobic.families.factors import FixedFactors
 from pyrobic.families.levels import against_first, level_counts
-from pyrobic.families.margins import FixedFactors, Margins
+from pyrobic.families.margins import Margins
 
-SAMPLE = 4096
-"""Cells to which the single block that centres the prior is fitted."""
+SAMPLE, GUESSES = 4096, 625
+"""Cells to which the single block that centres the prior is fitted, and the most guesses tried as its start."""
 
 PRIOR_SD = 3.0
 """The weak prior's standard deviation, in each parameter's ``units``."""
@@ -33,11 +34,11 @@ PRIOR_SD = 3.0
 REACH = 16.0
 """A constrained parameter stays this near the single block's on its log or logit scale, so that it stays finite."""
 
-TOLERANCE, HASTY_TOLERANCE = 1e-7, 0.05
-"""Nats that Newton's last step may promise: in a fit, and in a search, where the next sweep goes on from there."""
+TOLERANCE, COLD_TOLERANCE, WARM_TOLERANCE = 1e-7, 0.05, 1.0
+"""Nats that Newton's last step may promise: in a fit; in a search; and there, when the next sweep will go on."""
 
-LIGHT = 1e-10
-"""Terms of less weight than this are left out of step 3."""
+LIGHT, HASTY_LIGHT = 1e-10, 1e-5
+"""Terms of less weight than this are left out of step 3: in a fit, and in a search."""
 
 
 class Terms(NamedTuple):
@@ -114,28 +115,34 @@ class Family(BaseFamily):
         if not len(y):
             raise ValueError("exposure is zero for the observed cells, so nothing was observed")
         self.filler = float(y[0])
-        profile, free = data.profile(), [constraint is constraints.real for constraint in self.parameters.values()]
-        size, spread = abs(profile.mean) or 1.0, profile.variance**0.5 or 1.0
-        # Start from whichever of the data's own scales suits each parameter.
-        scales = np.log([1.0, spread, size, 1 / size, size / float(t.mean())]).tolist()
-        options = [[0.0, float(y.median()), scales[2]] if real else scales for real in free]
-        guesses = y.new_tensor(list(itertools.islice(itertools.product(*options), 625)))
-        fits = self.log_likelihood(self.constrain(guesses)[:, None], y, t).nan_to_num(-torch.inf).sum(-1)
-        self.origin, self.units = guesses[fits.argmax()].tolist(), [1.0] * len(free)
-        # A faint pull to the guess keeps a parameter finite if the sample does not pin it down.
-        self.hyper = {"mean": self.origin, "sd": [1e12 if real else PRIOR_SD for real in free]}
-        pooled = copy.copy(self)
-        pooled.bayesian = True
-        params = pooled.maximise(lambda: [Terms(torch.zeros(len(y), dtype=torch.long), y, t, torch.ones_like(y))], ())
-        self.origin = params[:, 0].tolist()
-        per_cell = (params[:, 1:].norm(dim=-1) * len(y) ** 0.5).tolist()
-        self.units = [min(sd, 10 * max(spread, 1.0)) if real else 1.0 for sd, real in zip(per_cell, free, strict=True)]
+        spread = data.profile().variance ** 0.5 or 1.0
+        self._fit_single_block(y, t, self._first_guess(y, t, abs(data.profile().mean) or 1.0, spread), spread)
         # A location may lie anywhere in the data's range, however tightly most cells cluster.
-        widths = [
-            max(unit, spread) if real and start == float(y.median()) else unit
-            for unit, real, start in zip(self.units, free, self.hyper["mean"], strict=True)
-        ]
-        return {"mean": self.origin, "sd": [PRIOR_SD * width for width in widths]}
+        least = [spread if real and not self.discrete else 0.0 for real in self._unbounded]
+        return {"mean": self.origin, "sd": [PRIOR_SD * max(pair) for pair in zip(self.units, least, strict=True)]}
+
+    def _first_guess(self, y: Tensor, t: Tensor, size: float, spread: float) -> list[float]:
+        """Unconstrained parameters, each at whichever of the data's own scales suits it."""
+        scales = np.log([1.0, spread, size, 1 / size, size / float(t.mean())]).tolist()
+        options = [[0.0, float(y.median()), scales[2]] if real else scales for real in self._unbounded]
+        guesses = y.new_tensor(list(itertools.islice(itertools.product(*options), GUESSES)))
+        fits = self.log_likelihood(self.constrain(guesses)[:, None], y, t).nan_to_num(-torch.inf).sum(-1)
+        return guesses[fits.argmax()].tolist()
+
+    def _fit_single_block(self, y: Tensor, t: Tensor, guess: list[float], spread: float) -> None:
+        """Set ``origin`` and ``units``."""
+        pooled = copy.copy(self)
+        pooled.bayesian, pooled.origin, pooled.units = True, guess, [1.0] * self.n_free
+        # A faint pull to the guess keeps a parameter finite if the sample does not pin it down.
+        pooled.hyper = {"mean": guess, "sd": [1e12 if real else PRIOR_SD for real in self._unbounded]}
+        params = pooled.maximise(lambda: [Terms(torch.zeros(len(y), dtype=torch.long), y, t, torch.ones_like(y))], ())
+        per_cell = (params[:, 1:].norm(dim=-1) * len(y) ** 0.5).clamp_max(10 * max(spread, 1.0)).tolist()
+        self.origin = params[:, 0].tolist()
+        self.units = [sd if real else 1.0 for sd, real in zip(per_cell, self._unbounded, strict=True)]
+
+    @property
+    def _unbounded(self) -> list[bool]:
+        return [constraint is constraints.real for constraint in self.parameters.values()]
 
     def checked_hyperparameter(self, key: str, value: Any, weak: Any) -> Any:
         values = np.atleast_1d(value).tolist()
@@ -179,10 +186,9 @@ class Family(BaseFamily):
         return self.natural(self.mode(params))
 
     def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
-        counts = level_counts(stats).flatten(0, -2) if stats.ndim > 1 else level_counts(stats)[None]
-        block, code = (
-            (counts > (1e-5 if self.hasty else LIGHT) + 1e-13 * stats.reshape(counts.shape)[:, :1]).nonzero().unbind(-1)
-        )
+        counts = level_counts(stats).reshape(-1, stats.shape[-1])
+        least = (HASTY_LIGHT if self.hasty else LIGHT) + 1e-13 * counts.sum(-1, keepdim=True)  # above the rounding
+        block, code = (counts > least).nonzero().unbind(-1)
         y, t = stats.new_tensor(self.coding.y), stats.new_tensor(self.coding.t)
         terms = [Terms(block, y[code], t[code], counts[block, code])]
         return self.maximise(lambda: terms, stats.shape[:-1], previous, stats.device)
@@ -229,8 +235,8 @@ class Family(BaseFamily):
         start = origin.new_zeros(*shape, self.n_free)
         if previous is not None:
             start = start + (self._unconstrained(previous) - origin) / units
-        limit = origin.new_tensor([np.inf if c is constraints.real else REACH for c in self.parameters.values()])
-        tolerance = TOLERANCE if not self.hasty else HASTY_TOLERANCE if previous is None else 20 * HASTY_TOLERANCE
+        limit = origin.new_tensor([np.inf if real else REACH for real in self._unbounded])
+        tolerance = TOLERANCE if not self.hasty else COLD_TOLERANCE if previous is None else WARM_TOLERANCE
         point, curvature = newton.maximise(
             objective, start.reshape(-1, self.n_free).clamp(-limit, limit), limit, tolerance
         )

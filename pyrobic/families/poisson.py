@@ -14,7 +14,7 @@ from torch.distributions import Distribution, constraints
 from pyrobic.data.data import Data
 from pyrobic.data.storage import Piece
 from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, Level, on_device, tails
-from pyrobic.families.margins import Factors
+from pyrobic.families.factors import Factors
 
 
 def check_counts(data: Data, family: str) -> None:

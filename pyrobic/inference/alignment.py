@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrobic.families.problem import Problem
 from pyrobic.inference.state import State
 
 
@@ -33,3 +34,21 @@ def adjusted_rand_index(a: np.ndarray, b: np.ndarray) -> float:
     expected = first * second / max(every, 1)
     best = (first + second) / 2
     return 1.0 if best == expected else (both - expected) / (best - expected)
+
+
+def canonical(problem: Problem, state: State) -> State:
+    """Number the classes by falling size, then by first member, so that equal partitions get equal labels.
+
+    A class that holds known labels keeps its number.
+    """
+    orders = []
+    for mode, side in zip(problem.modes, state.sides, strict=True):
+        labels, count = side.phi.max(0).indices.cpu().numpy(), len(side.phi)
+        first = np.full(count, mode.size)
+        np.minimum.at(first, labels, np.arange(mode.size))
+        ranked = np.lexsort((-side.pi.cpu().numpy(), first, -np.bincount(labels, minlength=count)))
+        order = np.arange(count)
+        free = ~np.isin(order, [] if mode.known is None else mode.known.cpu().numpy())
+        order[free] = ranked[free[ranked]]
+        orders.append(torch.from_numpy(order).to(side.phi.device))
+    return state.select(*orders)

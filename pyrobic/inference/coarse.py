@@ -7,7 +7,8 @@ import numpy as np
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference.cavi import update_side
-from pyrobic.inference.search import Found, Search, Settings
+from pyrobic.inference.climb import Found, Settings
+from pyrobic.inference.search import Search
 from pyrobic.inference.starts import Start, align
 from pyrobic.inference.state import State
 from pyrobic.inference.threads import threads_for
@@ -58,7 +59,7 @@ def _searched(problem: Problem, lines: list[np.ndarray], settings: Settings, rng
         return None
     search = Search(part, settings, rng)
     shortened = [mode for mode in (ROWS, COLS) if len(lines[1 - mode]) < problem.data.shape[1 - mode]]
-    with threads_for(part):
+    with threads_for(part.data):
         best = search.climb_from(search.first_starts())
         if best.state.n_classes == (1, 1) or search.doubt(best.state, shortened) > DOUBT:
             return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -13,16 +12,16 @@ import torch
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi, starts
+from pyrobic.inference.alignment import canonical
 from pyrobic.inference.cellwise import Cellwise
+from pyrobic.inference.climb import Found, Settings
 from pyrobic.inference.coarse import search_coarse_to_fine
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.gibbs import run_gibbs
 from pyrobic.inference.natural import run_natural
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.search import Found, Settings, canonical
 from pyrobic.inference.state import State
 from pyrobic.inference.svi import run_svi
-from pyrobic.inference.threads import threads_for
 
 KMEANS_RUNS = 4
 """A plain spectral start takes the best of this many k-means runs on its embedding."""
@@ -32,11 +31,8 @@ ROUNDING = 0.01
 
 
 def infer(problem: Problem, recipe: Recipe) -> Outcome:
-    with threads_for(problem):
-        found = begin(problem, recipe)
-    # Enumeration in SVI does gain from threads.
-    with nullcontext() if recipe.method == "svi" else threads_for(problem):
-        outcome = replace(METHODS[recipe.method](problem, recipe, found.state), seen=found.seen)
+    found = begin(problem, recipe)
+    outcome = replace(METHODS[recipe.method](problem, recipe, found.state), seen=found.seen)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
         outcome = replace(outcome, state=canonical(problem, outcome.state))
     return outcome

@@ -17,10 +17,9 @@ from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.families.modes import ModeWithFittedMargin
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
-from pyrobic.inference.alignment import matching
+from pyrobic.inference.alignment import canonical, matching
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.search import canonical
 from pyrobic.inference.state import Members, State, facing, make_side, stack_sides
 from pyrobic.randomness import seeded
 

@@ -26,7 +26,6 @@ BATCHES, LEAST_BATCH = 8, 32
 DECAY = 0.5
 """The default step size starts by remembering half an epoch, and falls by this factor each time the ELBO stalls."""
 
-
 UNSETTLED = 0.3
 """While the memberships change by more than this share of their spread in an epoch, a flat ELBO is no stall."""
 

@@ -31,8 +31,8 @@ LONG_SHOTS, LONG_ODDS = 3, 25.0
 COOLING_SWEEPS = 6
 
 
-def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:
-    """For each mode its best single step and all its gainful steps at once, and those of both modes together."""
+def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[tuple[float, Start]]:
+    """All gainful steps at once, those of each mode, and each mode's best step, with their predicted gains."""
     plans = [_steps(mixture, counts) for mixture, counts in zip(mixtures, ranges, strict=True)]
     singles = [[steps[0]] if steps else [] for steps in plans]
     wholes = [[step for step in steps if _gain(step) > 0] for steps in plans]
@@ -40,7 +40,8 @@ def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Star
     for choice in [(wholes[0], wholes[1]), (wholes[0], []), ([], wholes[1]), (singles[0], []), ([], singles[1])]:
         if any(choice) and choice not in choices:
             choices.append(choice)
-    return [_made(mixtures, [[move for step in steps for move in step] for steps in choice]) for choice in choices]
+    made = [[[move for step in steps for move in step] for steps in choice] for choice in choices]
+    return [(sum(map(_gain, moves)), _made(mixtures, moves)) for moves in made]
 
 
 def long_shots(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:

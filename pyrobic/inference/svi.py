@@ -36,8 +36,8 @@ FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
 CHECK_STEPS = 12
 """Steps between two evaluations of the full-data ELBO, at a full batch."""
 
-DECAY = 0.4
-"""Each time the ELBO stalls, the step sizes fall by this factor."""
+DECAY, PATIENCE = 0.4, 1.3
+"""Each time the ELBO stalls, the step sizes fall by the first factor, and the wait for a gain grows by the second."""
 
 DRAWS, ELBO_DRAWS = 1000, 16
 """For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
@@ -75,17 +75,19 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         trace = [problem.meter.observe(score)]
         if recipe.max_iter:
             optimiser.bound_logits(FIRST_LOGIT)
-        interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
+        due = interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
         schedule = Schedule(recipe.tol * sum(model.shape))
         for step in range(1, recipe.max_iter + 1):
             svi.step(batch)
             if name == "enumerated":
                 problem.meter.count(2 * share)
-            if step % interval and step < recipe.max_iter:
+            if step < min(due, recipe.max_iter):
                 continue
             trace.append(problem.meter.observe(score))
             if schedule.stalled(trace[-1]):
                 optimiser.slow_down(DECAY)
+                interval = math.ceil(interval * PATIENCE)
+            due += interval
             if schedule.converged:
                 break
         if not extended:

@@ -8,20 +8,20 @@ from contextlib import contextmanager
 
 import torch
 
-from pyrobic.families.problem import Problem
+from pyrobic.data.data import Data
 
 SMALL_CELLS, SMALL_LINES = 1 << 20, 5000
 """Up to this size an operation takes about as long as handing it to other threads."""
 
 
 @contextmanager
-def threads_for(problem: Problem) -> Iterator[None]:
-    """Thousands of tiny operations gain nothing from threads, and each stalls if another core is busy.
+def threads_for(data: Data) -> Iterator[None]:
+    """On small data, thousands of tiny operations gain nothing from threads, and each stalls if a core is busy.
 
     The count is put back afterwards. Only the main thread changes it, so that concurrent fits cannot leave it wrong.
     """
     count = torch.get_num_threads()
-    small = problem.data.cells.stored <= SMALL_CELLS and sum(problem.data.shape) <= SMALL_LINES
+    small = data.cells.stored <= SMALL_CELLS and sum(data.shape) <= SMALL_LINES
     if count == 1 or not small or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -12,7 +12,7 @@ import torch
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Storage
-from pyrobic.families.margins import Factors
+from pyrobic.families.factors import Factors
 from pyrobic.families.modes import margins_of
 from pyrobic.results.estimates import Estimates
 

@@ -1,0 +1,40 @@
+"""Products that reuse their last result. Once labels settle, few weights change and few cells need reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Incremental:
+    """One mode's product, corrected rather than recomputed while at most ``few`` of the lines changed their weights.
+
+    ``compute(w, among)`` gives the sums (n, S, lines) over the lines ``among``, to which the columns of ``w`` belong,
+    or over all lines if that is None.
+    """
+
+    def __init__(self, compute: Callable[[Tensor, np.ndarray | None], Tensor], few: float) -> None:
+        self.compute, self.few = compute, few
+        self.last: tuple[Tensor, Tensor] | None = None
+
+    def __call__(self, w: Tensor) -> Tensor:
+        """The sums, which the caller must leave unchanged."""
+        known, sums = torch.zeros_like(w), None
+        if self.last is not None:
+            # The classes may have been renumbered: each starts from the nearest one of the last call.
+            before, totals = self.last
+            nearest = (before.square().sum(1) - 2 * w @ before.T).argmin(1)
+            known, sums = before[nearest], totals[nearest]
+        change = w - known
+        changed = (change.abs().amax(0) > torch.finfo(w.dtype).eps * w.abs().amax(0)).nonzero()[:, 0]
+        if len(changed) > self.few * w.shape[1] or (sums is None and not len(changed)):
+            known, sums = w.clone(), self.compute(w, None)
+        elif len(changed):
+            correction = self.compute(change[:, changed], changed.numpy())
+            known, sums = known.index_copy(1, changed, w[:, changed]), correction if sums is None else sums + correction
+        assert sums is not None
+        self.last = (known, sums)
+        return sums
