@@ -10,7 +10,7 @@ import pandas as pd
 from pyrobic.api.fitting import fit
 from pyrobic.api.result import Fit
 from pyrobic.data.data import Data
-from pyrobic.data.exposure import match_names
+from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
 
 try:
@@ -131,7 +131,7 @@ def _named_exposure(adata: AnnData, name: str, kept: np.ndarray) -> Any:
 def _positions(adata: AnnData, result: Fit, mode: int) -> np.ndarray:
     """Where each of the fit's lines lies in ``adata``."""
     names, own, what = result.record.names[mode], (adata.obs_names, adata.var_names)[mode], ("obs", "var")[mode]
-    if names is None:
+    if names is None or not by_name(names, own):
         if result.shape[mode] != len(own):
             raise ValueError(f"result has no names and shape {result.shape}, but adata has shape {adata.shape}")
         return np.arange(len(own))

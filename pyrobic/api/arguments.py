@@ -7,7 +7,7 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from pyrobic.data.exposure import match_names
+from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi, count_ranges, fixed_counts
 from pyrobic.families.problem import Problem
@@ -102,7 +102,7 @@ def _checked_init(problem: Problem, init: Any, n_classes: Any) -> tuple[str, Any
             raise ValueError(f"init is a fit of data with shape {earlier.shape}, but data has shape {shape}")
         same_order = True
         for mode, (ours, theirs) in enumerate(zip(problem.data.names, earlier.record.names, strict=True)):
-            if ours is not None and theirs is not None and not ours.equals(theirs):
+            if ours is not None and theirs is not None and by_name(ours, theirs) and not ours.equals(theirs):
                 order = match_names(theirs, ours, "the lines of init")
                 if (order < 0).any():
                     raise ValueError(f"init is a fit that has no line named {str(ours[order < 0][0])!r}")
@@ -130,6 +130,7 @@ def _with_known(problem: Problem, ranges: tuple[range, range]) -> tuple[range, r
 
 def _checked_options(method: str, shape: tuple[int, int], options: dict[str, Any]) -> dict[str, Any]:
     for name in options:
+        choice("a method's option", name, OPTIONS)
         if name == "model" and method != "svi":
             raise ValueError(
                 f"method={method!r} has closed forms only for the plain model: fit model with method='svi'"

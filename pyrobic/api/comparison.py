@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrobic.api.arguments import choice, make_recipe, number
+from pyrobic.api.arguments import choice, make_recipe, number, whole
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
 from pyrobic.data.data import as_data
@@ -85,6 +85,9 @@ def compare(
     tolerance: float | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     max_iter: int | None = None,
+    tol: float | None = None,
+    known_rows: Any = None,
+    known_cols: Any = None,
     exposure: Any = None,
     unlisted: str | None = None,
     progress: bool | None = None,
@@ -96,7 +99,7 @@ def compare(
 
     Parameters
     ----------
-    data, family, n_classes, init, exposure, unlisted, progress
+    data, family, n_classes, init, known_rows, known_cols, exposure, unlisted, progress
         As in ``fit``. The default start is one unrefined spectral start.
     methods
         Any of ``"cavi"``, ``"svi"`` and ``"natural"``.
@@ -107,20 +110,23 @@ def compare(
         if that is more.
     options
         Further arguments of ``fit`` for each method, such as ``{"svi": {"batch_size": (200, 100)}}``.
-    max_iter
+    max_iter, tol
         For every method that ``options`` gives none.
     **model
         ``margins``, ``prior``, ``device`` and ``dtype``, as in ``fit``.
     """
     methods = [choice("methods", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)]
-    seeds = range(seed, seed + (1 if seeds is None else seeds)) if isinstance(seeds, int | None) else list(seeds)
+    if stray := set(model) - {"margins", "prior", "device", "dtype"}:
+        raise ValueError(f"compare takes no argument {min(stray)!r}: give one method's own arguments in options")
+    count = 1 if seeds is None else seeds
+    seeds = list(count) if isinstance(count, Iterable) else range(seed, seed + whole("seeds", count, 1))
     for argument, values in (("methods", methods), ("seeds", seeds)):
         if not values or len(set(values)) < len(values):
             raise ValueError(f"{argument} must hold at least one entry, and none twice")
     options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
     if any({"model", "init", "seed"} & set(own) for own in options.values()):
         raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
-    problem = make_problem(as_data(data, exposure, unlisted), family, **model)
+    problem = make_problem(as_data(data, exposure, unlisted), family, known=(known_rows, known_cols), **model)
     tolerance = max(1.0, 0.002 * sum(problem.data.shape)) if tolerance is None else number("tolerance", tolerance, 0)
 
     def recipe(method: str, seed: int, **own: Any) -> Recipe:
@@ -129,7 +135,7 @@ def compare(
     runs: list[_Run] = []
     with progress_bar(problem.meter, progress, "comparing"):
         for one in seeds:
-            recipes = [recipe(m, one, **{"max_iter": max_iter, **options.get(m, {})}) for m in methods]
+            recipes = [recipe(m, one, **{"max_iter": max_iter, "tol": tol, **options.get(m, {})}) for m in methods]
             plain = recipe("cavi", one)
             start = driver.begin(problem, plain).state
             if model.get("dtype") is None and driver.too_narrow(problem, driver.run_cavi(problem, plain, start).state):

@@ -24,6 +24,7 @@ class FitWarning(UserWarning):
     """A fit stopped before it converged, or its class counts reached the default ceiling."""
 
 
+@torch.inference_mode(False)  # some methods take gradients, whatever mode the caller is in
 def fit(
     data: Any,
     family: Any,

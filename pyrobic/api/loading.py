@@ -10,6 +10,7 @@ import torch
 
 from pyrobic.api.result import Fit
 from pyrobic.data.data import Data, as_data
+from pyrobic.data.names import by_name
 from pyrobic.data.storage import LINES
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.results.record import Record
@@ -77,7 +78,7 @@ def _same_lines(record: Record, data: Data) -> Data:
     if data.shape != shape:
         raise _not_fitted(f"it has shape {data.shape}, but the fit has {shape}")
     for ours, theirs, line in zip(record.names, data.names, LINES, strict=True):
-        if ours is None or theirs is None or ours.equals(theirs):
+        if ours is None or theirs is None or not by_name(ours, theirs) or ours.equals(theirs):
             continue
         for position, (name, found) in enumerate(zip(map(str, ours), map(str, theirs), strict=True)):
             if name != found:

@@ -13,7 +13,8 @@ import torch
 
 from pyrobic.data import long
 from pyrobic.data.convert import convert
-from pyrobic.data.exposure import align_exposure, named
+from pyrobic.data.exposure import align_exposure
+from pyrobic.data.names import has_names
 from pyrobic.data.powers import Powers
 from pyrobic.data.profile import Profile, combine, profile_cells
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products, Statistics, Storage
@@ -57,7 +58,7 @@ class Data:
         unlisted: str | None = None,
     ) -> None:
         self.cells, self.levels = convert(values, unlisted)
-        own = (named(values.index), named(values.columns)) if isinstance(values, pd.DataFrame) else (None, None)
+        own = (values.index, values.columns) if isinstance(values, pd.DataFrame) else (None, None)
         self.names: tuple[pd.Index | None, pd.Index | None] = (
             own[ROWS] if row_names is None else _checked_names(row_names, self.shape[ROWS], "row_names"),
             own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
@@ -246,8 +247,8 @@ class Data:
     def where(self, row: int, col: int) -> str:
         """A cell's position in words."""
         labels = [
-            str(line) if names is None else f"{line} ({str(names[line])!r})"
-            for line, names in zip((row, col), self.names, strict=True)
+            f"{line} ({str(self.index(mode)[line])!r})" if has_names(self.names[mode]) else str(line)
+            for mode, line in enumerate((row, col))
         ]
         return f"row {labels[ROWS]}, column {labels[COLS]}"
 

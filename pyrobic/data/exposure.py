@@ -11,6 +11,7 @@ import torch
 
 from pyrobic.data.convert import convert
 from pyrobic.data.dense import DenseStorage
+from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS, Storage
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def align_exposure(exposure: Any, data: Data) -> Storage:
         cells, levels, names = exposure.cells, exposure.levels, exposure.names
     else:
         if isinstance(exposure, pd.DataFrame):
-            names = (named(exposure.index), named(exposure.columns))
+            names = (exposure.index, exposure.columns)
         elif isinstance(exposure, torch.Tensor):
             exposure = exposure.reshape(1, -1) if exposure.ndim < 2 else exposure
         elif not sp.issparse(exposure) and np.ndim(exposure) < 2:
@@ -52,25 +53,15 @@ def align_exposure(exposure: Any, data: Data) -> Storage:
     )
 
 
-def named(index: pd.Index) -> pd.Index | None:
-    """The names in a pandas index, or None if it only counts from 0."""
-    return None if isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index))) else index
-
-
-def match_names(have: pd.Index, want: pd.Index, what: str) -> np.ndarray:
-    """The position in ``have`` of each name in ``want``, or -1. ``what`` words the error for a repeated name."""
-    if have.equals(want):
-        return np.arange(len(want))
-    have, want = (pd.Index([str(name) for name in names]) for names in (have, want))  # a file's 1961 is text
-    for names in (have, want):
-        if names.has_duplicates:
-            raise ValueError(f"{what} cannot be matched by name: {names[names.duplicated()][0]!r} occurs twice")
-    return have.get_indexer(want)
-
-
 def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.ndarray | None:
     wanted = data.names[mode]
-    if names is None or wanted is None or names.equals(wanted) or length == 1 < data.shape[mode]:
+    if (
+        names is None
+        or wanted is None
+        or not by_name(names, wanted)
+        or names.equals(wanted)
+        or length == 1 < data.shape[mode]
+    ):
         return None
     line = ("row", "column")[mode]
     positions = match_names(names, wanted, f"the {line}s of exposure")
@@ -80,7 +71,7 @@ def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.nda
 
 
 def _series_as_matrix(series: pd.Series, data: Data) -> Any:
-    covers = [bool(data.index(mode).astype(str).isin(series.index.astype(str)).all()) for mode in (ROWS, COLS)]
+    covers = [set(map(str, data.index(mode))) <= set(map(str, series.index)) for mode in (ROWS, COLS)]
     if all(covers):
         covers = [len(series) == n for n in data.shape]
     if sum(covers) != 1:

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from pyrobic.data.convert import encode
-from pyrobic.data.exposure import match_names
+from pyrobic.data.names import match_names
 
 COMBINERS = ("sum", "mean", "min", "max", "first", "last")
 

@@ -29,8 +29,9 @@ class Coding(NamedTuple):
         return code_of_bin[_bins(entries.y, entries.t, self.y_edges, self.t_edges)]
 
 
-def make_coding(entries: Entries) -> Coding:
-    y, t = entries.y, entries.t
+def make_coding(entries: Entries, filler: float) -> Coding:
+    """``filler`` is a value in the support, which makes up the table if there are no entries."""
+    y, t = (entries.y, entries.t) if len(entries.y) else (np.array([filler]), np.ones(1))
     y_edges, t_edges = np.unique(y), np.unique(t)
     if max(len(y_edges), len(t_edges)) <= EXACT_PAIRS:
         single = len(t_edges) == 1

@@ -156,7 +156,7 @@ class Family(BaseFamily):
         counted = cache(partial(data.products, Powers(), backend))  # made only if there are margins to find
         margins = find_margins(lambda mode, w: counted()(mode, w))
         family, entries = copy.copy(self), self.entries(data, margins)
-        family.coding = make_coding(entries)
+        family.coding = make_coding(entries, self.filler)
         family.exact = family.coding.exact
         return family, family._products(entries, backend), margins
 

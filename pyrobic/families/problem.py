@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
-from pyrobic.data.exposure import match_names
+from pyrobic.data.names import match_names
 from pyrobic.data.storage import COLS, ROWS, Backend, Products
 from pyrobic.families.base import BaseFamily, checked_number
 from pyrobic.families.margins import Margins

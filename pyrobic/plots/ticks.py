@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
+from pyrobic.data.names import has_names
 from pyrobic.plots.style import LONGEST_NAME, MUTED, SMALL, plain
 from pyrobic.results.estimates import Estimates
 
@@ -27,7 +28,7 @@ INCHES_PER_LINE, INCHES_PER_CHARACTER = 0.115, 0.06
 def room_for_names(fit: Estimates, mode: int, names: bool | None) -> tuple[float, float]:
     """The inches that a new figure should have for a mode's names: along their axis, and across it."""
     size = fit.shape[mode]
-    if not (fit.record.names[mode] is not None and size <= NAMED_LINES if names is None else names):
+    if not (has_names(fit.record.names[mode]) and size <= NAMED_LINES if names is None else names):
         return 0.0, 0.0
     longest = max(len(plain(name)) for name in fit.record.index(mode))
     return INCHES_PER_LINE * min(size, FORCED_LINES), INCHES_PER_CHARACTER * min(longest, LONGEST_NAME)
@@ -43,7 +44,7 @@ def length(axis: Axis) -> float:
 def show_names(axis: Axis, fit: Estimates, mode: int, order: np.ndarray, names: bool | None) -> bool:
     """Name each line if ``names`` is true, or if it is None and the names fit. Returns whether they are shown."""
     size = min(SMALL, 0.95 * length(axis) / len(order))
-    if not (fit.record.names[mode] is not None and size >= SMALLEST if names is None else names):
+    if not (has_names(fit.record.names[mode]) and size >= SMALLEST if names is None else names):
         axis.set_ticks([])
         return False
     labels = [plain(name) for name in fit.record.index(mode)[order]]

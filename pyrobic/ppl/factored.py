@@ -83,7 +83,7 @@ def _elbo(model: BiclusterModel, guide: MeanFieldGuide, batch: Batch) -> Tensor:
     for mode, (logits, q) in enumerate(guide_trace.nodes["_RETURN"]["value"]):
         log_phi = logits[lines[mode]].log_softmax(-1).T
         prior = torch.distributions.Categorical(of_lines(pis[mode], lines[mode]), validate_args=False)
-        own, level = prior.logits.T - log_phi, None
+        own, level = (prior.logits - log_phi.T).T, None
         if mode in model.margins:
             posterior = guide.margin_distribution(mode, q, torch.arange(len(log_phi))[:, None], lines[mode])
             level = posterior.rsample()

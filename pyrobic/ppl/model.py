@@ -12,6 +12,7 @@ import pyro.distributions as dist
 import torch
 from pyro import poutine
 from pyro.nn import PyroParam
+from pyro.ops.indexing import Vindex
 from torch import Tensor
 from torch.distributions import constraints
 
@@ -86,15 +87,16 @@ class BiclusterModel(LocalModule):
             return Globals(theta, pi)
         row_plate, col_plate = self.plates(batch)
         with row_plate as rows:
-            z1 = pyro.sample("z1", dist.Categorical(of_lines(pi[ROWS], rows)[:, None]))
+            z1 = pyro.sample("z1", dist.Categorical(of_lines(pi[ROWS], rows[:, None])))
             levels = self._sample_margin(ROWS)
         with col_plate as cols:
             z2 = pyro.sample("z2", dist.Categorical(of_lines(pi[COLS], cols)))
             levels += self._sample_margin(COLS)
         self._check_size(z1, z2, len(rows) * len(cols))
         y, observed, exposure = self.cells(rows, cols)
+        blocks = Vindex(theta)[(..., z1, z2) + (slice(None),) * len(self.family.event_shape)]
         with row_plate, col_plate:
-            cell = self.cell_distribution(theta[z1, z2], rows[:, None], cols[None, :], exposure, levels)
+            cell = self.cell_distribution(blocks, rows[:, None], cols[None, :], exposure, levels)
             return pyro.sample("y", cell.mask(observed), obs=y)
 
     def block_parameters(self) -> Tensor:
@@ -172,7 +174,7 @@ class BiclusterModel(LocalModule):
         return [pyro.sample(MARGIN_SITES[mode], self.margins[mode][0].prior())]
 
     def _check_size(self, z1: Tensor, z2: Tensor, n_cells: int) -> None:
-        size = n_cells * z1.shape[:-2].numel() * z2.shape[:-2].numel() * self.terms_in_block
+        size = n_cells * torch.broadcast_shapes(z1.shape, z2.shape)[:-2].numel() * self.terms_in_block
         if size > MAX_ENUMERATED:
             raise ValueError(
                 f"this call needs {size:,} likelihood terms at once, past the limit of {MAX_ENUMERATED:,}: "
@@ -181,5 +183,5 @@ class BiclusterModel(LocalModule):
 
 
 def of_lines(probabilities: Tensor, lines: Tensor) -> Tensor:
-    """Class probabilities as (lines, J), whether or not they differ between lines."""
-    return probabilities.expand(len(lines), -1) if probabilities.ndim == 1 else probabilities[lines]
+    """The class probabilities of these lines. Only (lines, J) differs between lines: more dimensions hold particles."""
+    return probabilities[lines] if probabilities.ndim == 2 else probabilities

@@ -26,6 +26,9 @@ class GuideAdam(PyroOptim):
         self.least_logit = least_logit
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
+        for param in params:  # a draw from a very vague posterior can underflow, and then says nothing
+            if param.grad is not None:
+                param.grad.nan_to_num_(0.0, 0.0, 0.0)
         self.adam.step()
         self.bound_logits(self.least_logit)
 

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from pyrobic.data.data import Data, as_data
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.exposure import align_exposure, match_names
+from pyrobic.data.exposure import align_exposure
+from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.families.modes import margins_of
 from pyrobic.inference.classify import Classified, classify
@@ -134,7 +135,7 @@ class Predictor(Estimates):
     def _shared_lines(self, mode: int, data: Data) -> np.ndarray:
         """The fit's number for each line of ``mode`` in new data."""
         ours, theirs, line = self.record.names[mode], data.names[mode], LINES[mode]
-        if ours is None or theirs is None:
+        if ours is None or theirs is None or not by_name(ours, theirs):
             if data.shape[mode] != self.shape[mode]:
                 raise ValueError(f"new has {data.shape[mode]} {line}s, but the fit has {self.shape[mode]}")
             return np.arange(self.shape[mode])

@@ -53,6 +53,7 @@ def test_methods_that_part_ways_are_reported_as_such():
         ({"methods": ["svi", "svi"]}, "none twice"),
         ({"options": {"svi": {"init": "search"}}}, "share"),
         ({"n_classes": None}, "two numbers"),
+        ({"batch_size": 3}, "in options"),
     ],
 )
 def test_bad_input_names_its_cause(arguments, message):

@@ -2,6 +2,7 @@ import numpy as np
 import pyro.distributions as dist
 import pytest
 import scipy.sparse as sp
+import torch
 from pyro.infer import TraceEnum_ELBO
 from scipy import optimize, stats
 
@@ -97,3 +98,9 @@ def test_the_negative_binomial_takes_poisson_counts_and_blocks_of_zeros(prior):
 def test_a_value_outside_the_distributions_support_is_named():
     with pytest.raises(ValueError, match=r"OwnPoisson family.*row 1, column 0 holds 0.5"):
         pyrobic.fit([[1, 2], [0.5, 1]], OwnPoisson)
+
+
+def test_a_new_row_without_cells_gets_the_class_proportions():
+    with torch.inference_mode():  # which must not stop Newton's method
+        fit = pyrobic.fit(planted("negative_binomial").y, "negative_binomial", (3, 2), init="spectral")
+    np.testing.assert_allclose(fit.classify_rows(np.full((1, 50), np.nan))[0], fit.pi1, atol=0.01)

@@ -58,3 +58,10 @@ def test_svi_refuses_a_batch_that_memory_could_not_hold():
     y = sp.csr_array(np.eye(3000, dtype=bool))
     with pytest.raises(ValueError, match="batch_size"):
         pyrobic.fit(y, "bernoulli", (4, 4), method="svi", init="dirichlet", loss="enumerated", batch_size=3000)
+
+
+def test_svi_survives_a_very_vague_prior_on_an_empty_class():
+    truth = planted("poisson", (30, 20))
+    options = {"init": (truth.row_labels, truth.col_labels), "prior": {"shape": 1e-3, "rate": 1e-3}}
+    fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", **options)
+    assert fit.elbo == pytest.approx(pyrobic.fit(truth.y, "poisson", (4, 2), **options).elbo, rel=0.02)

@@ -120,3 +120,15 @@ def test_an_enumeration_too_large_for_memory_is_refused():
     fit = pyrobic.fit(y, "bernoulli", (4, 4), init="dirichlet", max_iter=0)
     with pytest.raises(ValueError, match="FactoredELBO"):
         LOSS.loss(*fit.to_pyro())
+
+
+@pytest.mark.parametrize("family", ["poisson", "categorical", "gaussian"])
+def test_particles_and_predictive_work_as_in_any_pyro_model(family):
+    fit = pyrobic.fit(planted(family, (20, 15)).y, family, (3, 2))
+    model, guide = fit.to_pyro()
+    vectorised = TraceEnum_ELBO(num_particles=3, vectorize_particles=True, max_plate_nesting=2)
+    assert -vectorised.loss(model, guide) == pytest.approx(fit.elbo, rel=1e-9)
+    for parallel in (False, True):
+        torch.manual_seed(0)
+        draws = pyro.infer.Predictive(model, guide=guide, num_samples=40, parallel=parallel, return_sites=["theta"])()
+        np.testing.assert_allclose(draws["theta"].mean(0).reshape(fit.theta.shape), fit.theta, atol=0.15)

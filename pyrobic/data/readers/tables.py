@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from pyrobic.data.exposure import named
+from pyrobic.data.names import has_names
 from pyrobic.data.readers.delimited import read_delimited
 from pyrobic.data.readers.files import extension, listing, open_text, optional, parsing
 from pyrobic.data.readers.notation import Notation, tidy
@@ -101,7 +101,7 @@ def _read_parquet(path: Path, options: Options) -> Table:
     with parsing("Parquet"):
         body = pd.read_parquet(path)
     header = [tidy(str(label)) for label in body.columns]
-    if named(body.index) is not None:
+    if has_names(body.index):
         labels = [str(name or "") for name in body.index.names] if options.listed else [""]
         index = body.index if options.listed else body.index.to_flat_index()
         body = pd.concat([index.to_frame(index=False), body.reset_index(drop=True)], axis=1)

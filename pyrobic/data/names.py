@@ -1,0 +1,35 @@
+"""Matching lines by their names."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+
+def has_names(index: pd.Index | None) -> bool:
+    """Whether an index does more than count from 0."""
+    return index is not None and not (index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))))
+
+
+def by_name(first: pd.Index | None, second: pd.Index | None) -> bool:
+    """Whether two sets of lines are matched by name rather than by position.
+
+    A table's default index names its lines only beside some of the same numbers, as after shuffling or selecting.
+    """
+    if first is None or second is None:
+        return False
+    named, other = (first, second) if has_names(first) else (second, first)
+    if has_names(other):
+        return True
+    return has_names(named) and named.dtype.kind in "iu" and bool(named.isin(other).all())
+
+
+def match_names(have: pd.Index, want: pd.Index, what: str) -> np.ndarray:
+    """The position in ``have`` of each name in ``want``, or -1. ``what`` words the error for a repeated name."""
+    if have.equals(want):
+        return np.arange(len(want))
+    have, want = (pd.Index([str(name) for name in names]) for names in (have, want))  # a file's 1961 is text
+    for names in (have, want):
+        if names.has_duplicates:
+            raise ValueError(f"{what} cannot be matched by name: {names[names.duplicated()][0]!r} occurs twice")
+    return have.get_indexer(want)
