@@ -57,6 +57,12 @@ class Factors(Margin):
         accepted = torch.rand_like(factor).log() < v - u * factor.log() - v / factor
         return torch.where(accepted & (size > 0), factor, 1.0)
 
+    def levelling_move(self, stats: Tensor, target: Tensor, size: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        count = stats[..., 1].sum(-1).clamp_min(0.0)
+        expected = (stats[..., 0] * target[..., 1] / target[..., 0].clamp_min(1e-100)).sum(-1).clamp_min(0.0)
+        factor = (count + 1) / (expected + 1)
+        return factor, (count + self.precision * size) * factor.log() - self.precision * total * (factor - 1)
+
     def moved(self, q: Tensor, move: Tensor) -> Tensor:
         return q * self.certain(move[..., None])
 

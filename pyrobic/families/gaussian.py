@@ -26,8 +26,11 @@ SAMPLE = 4096
 NEIGHBOURS, LEAST_OVERLAP = 96, 6
 """Lines on each side from which the noise is judged, and the cells that two of them must share to be compared."""
 
-LEAST_SD = 1e-4
-"""The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64."""
+LEAST_SD, VERY_LEAST_SD = 1e-4, 1e-6
+"""The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64.
+
+It falls towards the second value if the noise itself is that small, as it is beside one wild cell.
+"""
 
 
 class Gaussian(ConjugateFamily):
@@ -47,10 +50,11 @@ class Gaussian(ConjugateFamily):
             rounded = float(np.float32(profile.mean))
         self.centre = rounded if abs(rounded - profile.mean) <= self.scale else profile.mean
         values, counts = np.unique(data.sample(SAMPLE).y, return_counts=True)
+        noise = min(self._noise(data) or 1.0, 1.0)
+        least = min(max(noise / 100, VERY_LEAST_SD**2), LEAST_SD**2)
         # At this floor the density times the resolution is at most 1: no cell can be more than certain.
-        self.floor = max(LEAST_SD**2, (resolution(values, counts) / self.scale) ** 2 / (2 * math.pi))
-        # Rounded, so that the choice of lines hardly matters.
-        noise = 2.0 ** round(math.log2(min(max(self._noise(data) or 1.0, self.floor), 1.0)))
+        self.floor = max(least, (resolution(values, counts) / self.scale) ** 2 / (2 * math.pi))
+        noise = 2.0 ** round(math.log2(max(noise, self.floor)))  # rounded, so that the choice of lines hardly matters
         rate = max(noise / 2, self.floor) * self.scale**2
         return {"mean": profile.mean, "kappa": noise / 4, "shape": 1.0, "rate": rate}
 
@@ -194,7 +198,7 @@ def resolution(values: np.ndarray, counts: np.ndarray) -> float:
 
 
 def nearest_variance(z: np.ndarray) -> float:
-    """Half the variance of the difference between a row and its nearest other row, on average; or 0."""
+    """Half the variance of the difference between a row and its nearest other row, at the median; or 0."""
     seen, z = (~np.isnan(z)).astype(float), np.nan_to_num(z)
     # In torch: after a product NumPy's threads go on spinning, and would slow the fit that follows.
     pairs = ((seen, seen), (z, seen), (z * z, seen), (z, z))
@@ -205,4 +209,5 @@ def nearest_variance(z: np.ndarray) -> float:
     # The nearest of many is near partly by chance: about two standard deviations of a chi-squared's cube root.
     luck = 2 / (9 * (n.clip(LEAST_OVERLAP) - 1))
     nearest = (variances / (1 - luck - 2 * np.sqrt(luck)) ** 3).min(1, where=usable, initial=np.inf)[usable.any(1)]
-    return float(nearest.mean()) if len(nearest) and nearest.mean() > 1e-13 else 0.0
+    typical = float(np.median(nearest)) if len(nearest) else 0.0
+    return typical if typical > 1e-14 else 0.0

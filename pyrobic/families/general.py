@@ -100,7 +100,10 @@ class Family(BaseFamily):
 
     def check_support(self, data: Data) -> None:
         super().check_support(data)
-        support: Any = self.likelihood(self.constrain(torch.zeros(self.n_free, dtype=torch.float64))).support
+        cell = self.likelihood(self.constrain(torch.zeros(self.n_free, dtype=torch.float64)))
+        if not hasattr(cell, "mask"):
+            raise ValueError(f"{self.name}.distribution must return one of pyro.distributions, not {type(cell)}")
+        support: Any = cell.support
         rule = f"the {self.name} family needs values in {support}"
         data.require(lambda y: (y == y) & ~support.check(torch.tensor(y, dtype=torch.float64)).numpy(), rule)
         if data.cells.unlisted_zeros and not support.check(torch.zeros(())):

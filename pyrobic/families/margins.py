@@ -110,6 +110,10 @@ class Margin(ABC):
         """A move along the same ridge that leaves the posterior as it is."""
 
     @abstractmethod
+    def levelling_move(self, stats: Tensor, target: Tensor, size: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        """The move that brings each class's blocks (J, L, S) to the level of ``target``, and its gain in ``bonus``."""
+
+    @abstractmethod
     def moved(self, q: Tensor, move: Tensor) -> Tensor: ...
 
     @abstractmethod

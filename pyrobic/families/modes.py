@@ -56,6 +56,14 @@ class Mode:
         """The margins' part of the ELBO in each class."""
         return 0.0
 
+    def merged_stats(self, phi: Tensor, q: Any, stats: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The blocks of each merged pair of classes (2, pairs), and what the merge adds to ``bonus``."""
+        return stats[pairs].sum(0), 0.0
+
+    def merged_q(self, phi: Tensor, q: Tensor, stats: Tensor, pair: list[int]) -> Tensor:
+        """The margins (Q, lines) of one merged pair."""
+        return q[:, pair[0]]
+
     def pin(self, logits: Tensor) -> Tensor:
         """Rule out every class but the given one, where one is given."""
         if self.known is None:
@@ -123,10 +131,24 @@ class ModeWithFittedMargin(ModeWithMargin):
     def own_stats(self, q: Tensor, reduced: Tensor) -> Tensor:
         return torch.einsum("pst,pm,ltm->lsm", self.mixing, self.margin.coefficients(q[:, None])[:, 0], reduced)
 
-    def moved(self, q: Any, stats: Tensor, move: Tensor) -> tuple[Tensor, Tensor]:
-        """``q`` and ``stats`` once each class's margins have all been moved by ``move`` (..., J)."""
+    def moved(self, stats: Tensor, move: Tensor) -> Tensor:
+        """``stats`` once each class's margins have all been moved by ``move`` (..., J)."""
         coefficients = self.margin.coefficients(self.margin.certain(move[..., None]))[..., None]
-        return self.margin.moved(q, move), (coefficients * (stats.unsqueeze(-4) @ self.mixing.mT[:, None])).sum(-4)
+        return (coefficients * (stats.unsqueeze(-4) @ self.mixing.mT[:, None])).sum(-4)
+
+    def merged_stats(self, phi: Tensor, q: Any, stats: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor | float]:
+        # Classes that differ only in level are one class, so each is first brought to the level of the pair.
+        moves, gains = self._levelling(phi, q, stats, pairs)
+        return self.moved(stats[pairs], moves).sum(0), gains.sum(0)
+
+    def merged_q(self, phi: Tensor, q: Any, stats: Tensor, pair: list[int]) -> Tensor:
+        moves, _ = self._levelling(phi, q, stats, torch.tensor(pair, device=phi.device))
+        shares = phi[pair] + 1e-100
+        return (self.margin.moved(q[:, pair], moves) * shares).sum(1) / shares.sum(0)
+
+    def _levelling(self, phi: Tensor, q: Tensor, stats: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        sizes, totals = phi.sum(-1), torch.linalg.vecdot(phi, q[0])
+        return self.margin.levelling_move(stats[pairs], stats[pairs].sum(0), sizes[pairs], totals[pairs])
 
 
 def make_mode(size: int, known: Tensor | None, found: tuple[Margin, Tensor] | None) -> Mode:

@@ -15,6 +15,9 @@ One term is held in memory at a time.
 
 MAX_STEPS, MAX_RETREATS = 100, 8
 
+KINK_STEP = 0.1
+"""Half the distance over which a curvature is measured where the second derivative is zero."""
+
 FIRST_STRIDE = 2.0
 """The longest first step. It doubles each time that it is taken in full."""
 
@@ -51,15 +54,27 @@ def maximise(objective: Objective, start: Tensor, limit: Tensor, tolerance: floa
     return point, curvature
 
 
-def _derivatives(objective: Objective, point: Tensor, active: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _derivatives(
+    objective: Objective, point: Tensor, active: Tensor, second: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
     n, size = point.shape
     value, gradient, curvature = point.new_zeros(n), torch.zeros_like(point), point.new_zeros(n, size, size)
+    kinked = set()
     with torch.enable_grad():
-        point = point.detach().requires_grad_()
-        for term in objective(point, active):
-            (slope,) = torch.autograd.grad(term.sum(), point, create_graph=True)
-            for p in range(size if slope.requires_grad else 0):
-                (bend,) = torch.autograd.grad(slope[:, p].sum(), point, retain_graph=True, materialize_grads=True)
+        at = point.detach().requires_grad_()
+        for term in objective(at, active):
+            (slope,) = torch.autograd.grad(term.sum(), at, create_graph=second)
+            for p in range(size if second else 0):
+                bend = torch.zeros_like(point)
+                if slope.requires_grad:
+                    (bend,) = torch.autograd.grad(slope[:, p].sum(), at, retain_graph=True, materialize_grads=True)
                 curvature[:, p] -= bend
+                if slope[:, p].any() and not bend[:, p].any():
+                    kinked.add(p)
             value, gradient = value + term.detach(), gradient + slope.detach()
+    # A log-density such as Laplace's bends only at kinks, which show in how its slope changes over a distance.
+    for p in kinked:
+        step = KINK_STEP * torch.eye(size).to(point)[p]
+        below, above = (_derivatives(objective, point + side * step, active, False)[1] for side in (-1, 1))
+        curvature[:, p, p] = (below - above)[:, p] / (2 * KINK_STEP)
     return value, gradient.nan_to_num(0.0, 0.0, 0.0), curvature.nan_to_num(0.0, 0.0, 0.0)

@@ -57,6 +57,11 @@ class Offsets(Margin):
     def random_move(self, size: Tensor, total: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return self.best_move(size, total, u, v) + (size > 0) * torch.randn_like(u) / (self.precision * size + u).sqrt()
 
+    def levelling_move(self, stats: Tensor, target: Tensor, size: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        excess = stats[..., 1] - stats[..., 0] * target[..., 1] / target[..., 0].clamp_min(1e-9)
+        shift = excess.sum(-1) / stats[..., 0].sum(-1).clamp_min(1e-9)
+        return shift, -self.precision * shift * (total + size * shift / 2)
+
     def moved(self, q: Tensor, move: Tensor) -> Tensor:
         return q + self.certain(move[..., None])
 

@@ -75,8 +75,9 @@ def recentre(problem: Problem, state: State) -> State:
 def move_level(lines: ModeWithFittedMargin, mode: int, state: State, move: Tensor) -> State:
     """The state with its margins and statistics moved. Theta must be updated next."""
     side = state.sides[mode]
-    q, stats = lines.moved(side.members.q, facing(mode, state.stats), move)
-    return state.with_side(mode, side._replace(members=Members(side.phi, q)))._replace(stats=facing(mode, stats))
+    assert side.members.q is not None
+    side = side._replace(members=Members(side.phi, lines.margin.moved(side.members.q, move)))
+    return state.with_side(mode, side)._replace(stats=facing(mode, lines.moved(facing(mode, state.stats), move)))
 
 
 def level_terms(problem: Problem, mode: int, state: State, theta: Tensor) -> tuple[Tensor, ...]:

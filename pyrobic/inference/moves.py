@@ -79,8 +79,9 @@ class Mixture:
         if self.count == 1:
             return []
         saving = self.criterion.price(self.mode, self.count - 1, self.other_count)
-        a, b = torch.triu_indices(self.count, self.count, 1, device=self.sizes.device)
-        merged = self.criterion.of_class(self.mode, self.stats[a] + self.stats[b], self.sizes[a] + self.sizes[b])
+        a, b = pairs = torch.triu_indices(self.count, self.count, 1, device=self.sizes.device)
+        stats, bonus = self.lines.merged_stats(*self.members, self.stats, pairs)
+        merged = self.criterion.of_class(self.mode, stats, self.sizes[a] + self.sizes[b]) + bonus
         # The entropy lost, (x + y) H(x / (x + y)) a line, is close to 1.96 (x y) ** 0.75: one product for all pairs.
         root = self.members.phi.sqrt()
         root = root * root.sqrt()
@@ -180,10 +181,13 @@ class Mixture:
             logits = self.logits.clone()
             logits[gone] = -torch.inf
             phi += phi[gone].sum(0) * memberships(logits)
+        q = None if self.members.q is None else self.members.q.clone()
         parents, born = list(range(self.count)), []
         for move in moves:
             if move.kind == "merge":
                 keep, lose = sorted(move.classes, key=lambda k: -float(self.sizes[k]))
+                if q is not None:
+                    q[:, keep] = self.lines.merged_q(self.members.phi, q, self.stats, [keep, lose])
                 phi[keep] += phi[lose]
                 gone.append(lose)
             elif move.kind == "split":
@@ -192,5 +196,5 @@ class Mixture:
                 phi[k] -= born[-1]
                 parents.append(k)
         kept = [k for k in range(len(parents)) if k not in gone]
-        q = self.members.select([parents[k] for k in kept]).q
+        q = None if q is None else q[:, [parents[k] for k in kept]]
         return align(self.lines, Members(torch.vstack([phi, *born])[kept], q))

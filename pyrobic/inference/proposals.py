@@ -28,7 +28,8 @@ Predictions hold the other classes and the other mode still, so they understate 
 LONG_SHOTS, LONG_ODDS = 3, 25.0
 """How many splits in each mode are tried although they are predicted to lose, and by how many nats at most."""
 
-COOLING_SWEEPS = 6
+COOLING_SWEEPS, FIRST_COOLNESS = 6, (0.05, 0.25)
+"""A melt scales the log-odds by a factor in this range, which then rises to 1. Milder melts leave most knots."""
 
 
 def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[tuple[float, Start]]:
@@ -109,7 +110,7 @@ def melted(problem: Problem, state: State, rng: np.random.Generator) -> Start:
 
     In sparse data a few rows and columns can hold each other in the wrong classes. This frees all such knots at once.
     """
-    for coolness in np.geomspace(rng.uniform(0.2, 0.7), 1, COOLING_SWEEPS, endpoint=False):
+    for coolness in np.geomspace(rng.uniform(*FIRST_COOLNESS), 1, COOLING_SWEEPS, endpoint=False):
         for mode in (ROWS, COLS):
             logits, q = class_logits(problem, mode, state, problem.reduce(mode, *state.members[1 - mode]))
             members = Members(memberships(logits * coolness), q)

@@ -86,7 +86,7 @@ def embed(problem: Problem, rank: int, rng: np.random.Generator, steps: int = PO
     if len(totals[ROWS]) == 1:  # a single level: the lines cannot be told apart
         return [torch.zeros_like(one) for one in ones]
     expected = (totals[ROWS][1:].sum(-1) / totals[ROWS][0].sum())[:, None]
-    scales = [(total[0].clamp_min(0.0) + 0.1 * total[0].mean()).rsqrt() for total in totals]
+    scales = [(total[0].clamp_min(0.0) + 0.1 * total[0][total[0] > 0].median()).rsqrt() for total in totals]
     width = rank + EXTRA_VECTORS
     vectors = problem.tensor(rng.standard_normal((width, problem.data.shape[COLS])))
     embedding, balance = list(ones), None

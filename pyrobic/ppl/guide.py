@@ -20,7 +20,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi
 from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.ppl.model import Batch, BiclusterModel
-from pyrobic.ppl.module import LocalModule
+from pyrobic.ppl.module import LocalModule, local_parameters
 from pyrobic.randomness import seeded
 
 LEAST_LOGIT = -690.0
@@ -79,7 +79,8 @@ class MeanFieldGuide(LocalModule):
                 self.pi1_posterior = PyroParam(pis[ROWS].clone(), constraints.positive)
                 self.pi2_posterior = PyroParam(pis[COLS].clone(), constraints.positive)
         elif sites:
-            self.auto = (autoguide or AutoNormal)(partial(model, only_globals=True), init_loc_fn=_init_to(start))
+            with local_parameters():
+                self.auto = (autoguide or AutoNormal)(partial(model, only_globals=True), init_loc_fn=_init_to(start))
             with seeded(0), poutine.block():
                 self(only_globals=True)  # an autoguide makes its parameters in its first call
 

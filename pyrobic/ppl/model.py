@@ -81,8 +81,8 @@ class BiclusterModel(LocalModule):
         """Run the model, on all cells or on a minibatch of rows and columns, and return the cells."""
         for name in self._pyro_samples:  # sampled here, outside the plates
             getattr(self, name)
-        theta = self.block_parameters()
-        pi = (self.class_probabilities(ROWS), self.class_probabilities(COLS))
+        theta = self.block_parameters().double()
+        pi = (self.class_probabilities(ROWS).double(), self.class_probabilities(COLS).double())
         if only_globals:
             return Globals(theta, pi)
         row_plate, col_plate = self.plates(batch)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyro
+import torch
 from pyro.nn import PyroModule
 
 
@@ -24,6 +27,13 @@ class LocalModule(PyroModule):
         return result
 
 
-def local_parameters() -> Any:
-    """A context in which PyroModules keep their parameters to themselves."""
-    return pyro.settings.context(module_local_params=True)
+@contextmanager
+def local_parameters() -> Iterator[None]:
+    """A context in which PyroModules keep their parameters to themselves, and new tensors are float64 as theirs are."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pyro.settings.context(module_local_params=True):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)

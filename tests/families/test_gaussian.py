@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pyrobic
-from tests.helpers import PRIORS, real
+from tests.helpers import PRIORS, ari, planted, real
 
 
 @pytest.mark.parametrize("prior", PRIORS)
@@ -30,3 +30,11 @@ def test_tight_blocks_far_apart_keep_their_small_spread(prior):
     for k, m in np.ndindex(2, 2):
         block = truth.y[np.ix_(truth.row_labels == k, truth.col_labels == m)]
         assert fit.theta[k, m] == pytest.approx([block.mean(), block.std()], rel=0.01, abs=1e-3)
+
+
+@pytest.mark.parametrize("wild", [-9999, 99999, 1e6])
+def test_one_wild_cell_does_not_hide_the_classes(wild):
+    truth = planted("gaussian", (100, 60))
+    truth.y[0, 0] = wild
+    fit = pyrobic.fit(truth.y, "gaussian")
+    assert ari(truth.row_labels[1:], fit.row_labels[1:]) == ari(truth.col_labels[1:], fit.col_labels[1:]) == 1

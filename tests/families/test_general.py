@@ -104,3 +104,22 @@ def test_a_new_row_without_cells_gets_the_class_proportions():
     with torch.inference_mode():  # which must not stop Newton's method
         fit = pyrobic.fit(planted("negative_binomial").y, "negative_binomial", (3, 2), init="spectral")
     np.testing.assert_allclose(fit.classify_rows(np.full((1, 50), np.nan))[0], fit.pi1, atol=0.01)
+
+
+def test_a_density_with_a_kink():
+    class Pointed(pyrobic.Family):
+        parameters = {"loc": dist.constraints.real, "scale": dist.constraints.positive}
+
+        def distribution(self, loc, scale):
+            return dist.Laplace(loc, scale)
+
+    truth = pyrobic.simulate(Pointed, [[[0, 1], [3, 1]], [[5, 0.5], [1, 1]]], (50, 40))
+    fit = pyrobic.fit(truth.y, Pointed, (2, 2))
+    assert fit.converged
+    block = truth.y[np.ix_(fit.row_labels == 0, fit.col_labels == 0)]
+    median = np.median(block)
+    scale = abs(block - median).mean()
+    assert fit.theta[0, 0] == pytest.approx([median, scale], abs=0.02)
+    width = np.ptp(fit.theta_interval(0.9), axis=0)[0, 0, 0]
+    assert width == pytest.approx(2 * 1.645 * scale / np.sqrt(block.size), rel=0.3)
+    assert -TraceEnum_ELBO(20, max_plate_nesting=2).loss(*fit.to_pyro()) == pytest.approx(fit.elbo, abs=2)

@@ -68,3 +68,20 @@ def test_margins_combine_with_exposure():
 def test_classic3_matches_the_published_result(counts, target):
     fit = pyrobic.fit(classic3(), "poisson", counts, margins="both")
     assert ari(truth("classic3"), fit.row_labels) >= target
+
+
+def test_shallow_rows_are_classified_beside_very_deep_ones():
+    data = pyrobic.simulate("poisson", [[1e4, 1e4], [1, 3], [3, 1]], (100, 60))
+    true = pyrobic.fit(data.y, "poisson", margins="rows", init=(data.row_labels, data.col_labels))
+    assert pyrobic.fit(data.y, "poisson", margins="rows").elbo > true.elbo - 1
+
+
+@pytest.mark.parametrize("seed", range(3, 8))
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_classes_that_differ_only_in_level_are_merged(family, seed):
+    rng = np.random.default_rng(seed)
+    rows, cols = np.arange(300) % 3, np.arange(200) % 4
+    mean = rng.normal(size=(3, 4))[rows][:, cols] + rng.normal(0, 3, (300, 1)) + rng.normal(0, 3, 200)
+    y = rng.normal(mean) if family == "gaussian" else rng.poisson(30 * np.exp(mean / 4))
+    true = pyrobic.fit(y, family, margins="both", init=(rows, cols))
+    assert pyrobic.fit(y, family, margins="both").elbo > true.elbo - 1

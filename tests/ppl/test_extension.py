@@ -55,3 +55,18 @@ def test_any_autoguide_serves_the_continuous_sites(autoguide):
     fit = pyrobic.fit(y, "gaussian", method="svi", autoguide=autoguide, init=plain, tol=1e-2)
     np.testing.assert_allclose(fit.theta, plain.theta, atol=80)
     assert (fit.row_labels == plain.row_labels).all()
+
+
+def test_ordinary_pyro_code_with_plates_and_plain_numbers():
+    class Plain(pyrobic.BiclusterModel):
+        def block_parameters(self):
+            with pyro.plate("k", self.n_classes[0], dim=-2), pyro.plate("l", self.n_classes[1], dim=-1):
+                return pyro.sample("theta", dist.Gamma(1.0, 0.2))
+
+        def class_probabilities(self, mode):
+            return torch.ones(self.n_classes[mode]) / self.n_classes[mode]
+
+    y = planted("poisson", (40, 30)).y
+    fit = pyrobic.fit(y, "poisson", (3, 2), method="svi", model=Plain, tol=1e-2)
+    np.testing.assert_allclose(fit.theta, pyrobic.fit(y, "poisson", (3, 2)).theta, rtol=0.1)
+    assert torch.get_default_dtype() == torch.float32
