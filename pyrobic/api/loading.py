@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from pyrobic.api.result import Fit
-from pyrobic.data.data import Data, as_data
+from pyrobic.data.data import Data, as_new_data
 from pyrobic.data.names import by_name
 from pyrobic.data.storage import LINES
 from pyrobic.inference.cellwise import full_elbo
@@ -58,19 +57,10 @@ def load(
             raise ValueError("exposure and unlisted describe the data: give data too, or give exposure to predict")
         return Fit(record, None)
     data = record.family.check(
-        _with_exposure(record, _same_lines(record, _as_fitted(record, data, exposure, unlisted)))
+        _with_exposure(record, _same_lines(record, as_new_data(data, exposure, unlisted, record.unlisted)))
     )
     _check_cells(record, data)
     return Fit(replace(record, exposure=record.exposure or data.exposure), data)
-
-
-def _as_fitted(record: Record, values: Any, exposure: Any, unlisted: str | None) -> Data:
-    data = as_data(values, exposure, unlisted)
-    if unlisted is None and data.n_observed > record.n_observed:
-        # The fit saw fewer cells, so it took the unlisted ones as missing, if these data have any.
-        with suppress(ValueError):
-            return as_data(values, exposure, "missing")
-    return data
 
 
 def _same_lines(record: Record, data: Data) -> Data:

@@ -257,13 +257,23 @@ def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Dat
     """The arguments of a public function as ``Data``."""
     if not isinstance(data, Data):
         return Data(data, exposure=exposure, unlisted=unlisted)
-    if unlisted not in (None, getattr(data.cells, "unlisted", "zero")):
+    if unlisted not in (None, data.cells.unlisted):
         raise ValueError(f"unlisted={unlisted!r} contradicts data, which is a Data: set it where the Data is made")
     if exposure is None:
         return data
     if data.exposure is not None:
         raise ValueError("exposure was given twice: data already has one")
     return data.replace(exposure=align_exposure(exposure, data))
+
+
+def as_new_data(data: Any, exposure: Any, unlisted: str | None, fitted: str) -> Data:
+    """Data for an existing fit. Unless the caller says otherwise, unlisted cells mean what they meant there."""
+    new = as_data(data, exposure, unlisted)
+    if unlisted is not None or fitted == "zero" or not new.cells.unlisted_zeros:
+        return new
+    if isinstance(data, Data):
+        raise ValueError("the fit took unlisted cells as missing, but these data take them as zero: set unlisted=")
+    return as_data(data, exposure, fitted)
 
 
 def _checked_names(names: Any, length: int, argument: str) -> pd.Index:

@@ -58,6 +58,7 @@ class Storage(ABC):
     """A numeric matrix in which NaN means missing."""
 
     shape: tuple[int, int]
+    unlisted = "zero"  # what the cells that a sparse matrix does not store are
 
     @property
     def size(self) -> int:

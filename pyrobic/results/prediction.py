@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrobic.data.data import Data, as_data
+from pyrobic.data.data import Data, as_data, as_new_data
 from pyrobic.data.dense import DenseStorage
 from pyrobic.data.exposure import align_exposure
 from pyrobic.data.names import by_name, match_names
@@ -117,7 +117,7 @@ class Predictor(Estimates):
             new = new.to_frame() if mode else new.to_frame().T
         elif not isinstance(new, Data) and len(getattr(new, "shape", None) or np.shape(new)) == 1:
             new = np.expand_dims(np.asarray(new, object), mode)
-        data = as_data(new, exposure, unlisted)
+        data = as_new_data(new, exposure, unlisted, self.record.unlisted)
         shared = self._shared_lines(1 - mode, data)
         if self.record.had_exposure and data.exposure is None:
             known = self.record.exposure

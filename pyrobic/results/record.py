@@ -29,6 +29,7 @@ class Record:
     outcome: Outcome
     names: tuple[pd.Index | None, pd.Index | None]
     n_observed: int
+    unlisted: str
     icl: float
     had_exposure: bool
     exposure: Storage | None
@@ -55,6 +56,7 @@ def make_record(problem: Problem, recipe: Recipe, outcome: Outcome) -> Record:
         outcome=replace(outcome, state=outcome.state.map(torch.Tensor.cpu)),
         names=data.names,
         n_observed=data.n_observed,
+        unlisted=data.cells.unlisted,
         icl=float("nan") if outcome.overrides else float(icl(problem, outcome.state)),
         had_exposure=data.exposure is not None,
         exposure=data.exposure,

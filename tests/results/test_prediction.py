@@ -256,3 +256,13 @@ def test_the_rasch_baseline_recovers_a_rasch_model():
 def test_it_beats_a_rasch_model_on_fraction_subtraction():
     losses = held_out_losses(real("fraction_subtraction").to_numpy(float), seed=0)
     assert losses["pyrobic"] < min(losses["rasch"], 0.42)
+
+
+def test_new_sparse_rows_leave_cells_missing_as_the_fit_did():
+    truth = planted("poisson", (100, 60), observed_rate=0.4)
+    ratings = sp.csr_array(np.nan_to_num(truth.y + 1))
+    fit = pyrobic.fit(ratings, "poisson", (3, 2), unlisted="missing")
+    np.testing.assert_allclose(fit.classify_rows(ratings), fit.classify_rows(truth.y + 1), atol=1e-10)
+    assert not np.allclose(fit.classify_rows(ratings, unlisted="zero"), fit.phi1, atol=0.1)
+    with pytest.raises(ValueError, match="took unlisted cells as missing"):
+        fit.classify_rows(pyrobic.Data(ratings))
