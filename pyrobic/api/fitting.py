@@ -24,7 +24,6 @@ class FitWarning(UserWarning):
     """A fit stopped before it converged, or its class counts reached the default ceiling."""
 
 
-@torch.inference_mode(False)  # some methods take gradients, whatever mode the caller is in
 def fit(
     data: Any,
     family: Any,
@@ -125,7 +124,8 @@ def fit(
     (3, 2)
     """
     data = as_data(data, exposure, unlisted)
-    with nullcontext() if method == "svi" else threads_for(data):  # enumeration does gain from threads
+    threads = nullcontext() if method == "svi" else threads_for(data)  # enumeration does gain from threads
+    with threads, torch.inference_mode(False):  # some methods take gradients, whatever mode the caller is in
         problem = make_problem(
             data,
             family,

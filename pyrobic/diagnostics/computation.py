@@ -12,9 +12,11 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.check import Check, judged
 from pyrobic.diagnostics.classes import occupied_classes
 from pyrobic.diagnostics.runs import rerun, sweep_work
+from pyrobic.families.modes import ModeWithFittedMargin
 from pyrobic.families.problem import Problem
-from pyrobic.inference import cavi, gibbs
+from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
+from pyrobic.inference.state import facing
 from pyrobic.results.estimates import Estimates
 
 SMALL = 3e6
@@ -122,11 +124,17 @@ def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[Tensor]:
         if index < sweeps // 4:
             continue
         orders = gibbs.class_orders(problem, [side.phi for side in fit.state.sides], conditionals)
-        stats = state.stats
-        if problem.margins and fit.family.conjugate_prior:
-            # Only the priors say how a class's level divides between theta and its margins, so it is held as in CAVI.
-            stats = cavi.recentre(problem, cavi.update_blocks(problem, state.sides, stats)).stats
-        yield gibbs.reordered_blocks(stats, orders)
+        yield _levelled(fit, problem, gibbs.reordered_blocks(state.stats, orders))
+
+
+def _levelled(fit: Estimates, problem: Problem, stats: Tensor) -> Tensor:
+    """Only the priors say how a class's level divides between theta and its margins, so it is held at the fit's."""
+    for mode, lines in [*enumerate(problem.modes)] * 2:
+        if isinstance(lines, ModeWithFittedMargin):
+            own, nothing = facing(mode, stats), stats.new_zeros(())
+            move, _ = lines.margin.levelling_move(own, facing(mode, fit.state.stats), nothing, nothing)
+            stats = facing(mode, lines.moved(own, move))
+    return stats
 
 
 def _sweeps(fit: Estimates) -> int:

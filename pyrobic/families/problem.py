@@ -80,6 +80,11 @@ class Problem:
         problem = assemble(data, self.family, self.backend, self.margins, known, self.pi_prior)
         return replace(problem, meter=self.meter, share=self.share * data.cells.size / self.data.cells.size)
 
+    def unpinned(self) -> Problem:
+        """The same problem without its known labels."""
+        rows, cols = (replace(mode, known=None) for mode in self.modes)
+        return replace(self, modes=(rows, cols))
+
     def under(self, family: BaseFamily) -> Problem:
         """The same data, margins and known labels under another family."""
         family, data = family.bind(self.data, {} if self.family.bayesian else None)

@@ -14,7 +14,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.moves import Mixture, Move
-from pyrobic.inference.proposals import LEAST_GAIN, long_shots, neighbours, promising
+from pyrobic.inference.proposals import LEAST_GAIN, long_shots, neighbours, promising, renumbered
 from pyrobic.inference.race import LEG, Entry, Referee
 from pyrobic.inference.starts import Start
 from pyrobic.inference.state import State
@@ -108,7 +108,7 @@ class Climber:
     def finish(self, best: Entry) -> Found:
         """Try the counts next to the chosen ones if they are predicted to lose narrowly. Note all their scores."""
         while True:
-            near = []
+            near = renumbered(self.mixtures(best.state))
             for gain, counts, start in neighbours(self.mixtures(best.state), self.ranges):
                 if gain > -NARROW:
                     near.append(start)

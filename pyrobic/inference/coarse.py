@@ -80,6 +80,7 @@ def _extended(problem: Problem, lines: list[np.ndarray], state: State) -> Start:
     if q is not None and sampled.q is not None:
         q = q.clone()
         q[..., lines[ROWS]] = sampled.q
-    cols = update_side(problem, COLS, state, problem.reduce(COLS, phi, q)).members
-    rows = update_side(problem, ROWS, state, problem.reduce(ROWS, *cols)).members
+    # Where the known lines would go if they were free tells which class is which.
+    cols = update_side(problem.unpinned(), COLS, state, problem.reduce(COLS, phi, q)).members
+    rows = update_side(problem.unpinned(), ROWS, state, problem.reduce(ROWS, *cols)).members
     return align(problem.modes[ROWS], rows), align(problem.modes[COLS], cols)

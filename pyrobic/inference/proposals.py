@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
-from pyrobic.inference.cavi import class_logits, memberships
+from pyrobic.inference.cavi import class_logits, memberships, update_side
 from pyrobic.inference.moves import Mixture, Move
-from pyrobic.inference.starts import Start
+from pyrobic.inference.starts import Start, align
 from pyrobic.inference.state import Members, State
 
 LEAST_GAIN = 1e-2
@@ -56,6 +56,20 @@ def long_shots(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Sta
             if _gain(step) > -LONG_ODDS and (len(step) == 2 or mixture.count + 1 in counts):
                 found.append(_made(mixtures, [[], step] if mixture.mode else [step, []]))
     return found
+
+
+def renumbered(mixtures: Sequence[Mixture]) -> list[Start]:
+    """The same classes under the numbers that suit the known lines best, if those differ from the present ones."""
+    if all(mix.lines.known is None for mix in mixtures):
+        return []
+    found = []
+    for mix in mixtures:
+        members = mix.members
+        if mix.lines.known is not None:
+            members = align(mix.lines, update_side(mix.problem.unpinned(), mix.mode, mix.state, mix.reduced).members)
+        found.append(members)
+    moved = any(((new.phi - mix.members.phi).abs() > 0.5).any() for new, mix in zip(found, mixtures, strict=True))
+    return [(found[ROWS], found[COLS])] if moved else []
 
 
 def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> Iterator[tuple[float, tuple[int, int], Start]]:

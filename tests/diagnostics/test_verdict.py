@@ -248,3 +248,11 @@ def test_intervals_cover_and_alarms_are_rare():
     means = calibration.separated(range(4)).mean()
     assert 0.84 <= means["coverage"] <= 0.96  # 240 intervals: the benchmark has enough for the narrower 87-93%
     assert means["false alarms"] <= 0.05
+
+
+def test_a_shallow_line_in_doubt_raises_no_alarm_about_intervals_with_margins():
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(0.5, 5, (6, 5))
+    levels = np.exp(rng.normal(0, 1, (400, 1)) + rng.normal(0, 1, 300))
+    y = pyrobic.simulate("poisson", theta, (400, 300), exposure=levels).y
+    assert pyrobic.diagnose(pyrobic.fit(y, "poisson", (6, 5), margins="both"))["mean_field"].ok

@@ -121,3 +121,11 @@ def test_a_rare_class_that_the_submatrix_missed_is_found(form, n_classes, monkey
     fit = pyrobic.fit(form(y), "bernoulli", n_classes)
     assert sizes or form is sp.csr_array
     assert ari(rows, fit.row_labels) == ari(cols, fit.col_labels) == 1
+
+
+@pytest.mark.parametrize(("shape", "seed", "classes"), [((2000, 1500), 6, range(6)), ((300, 200), 3, [0, 2, 4])])
+def test_one_known_row_is_enough_to_name_its_class(shape, seed, classes):
+    data = pyrobic.simulate("bernoulli", np.random.default_rng(seed).uniform(0.1, 0.9, (6, 4)), shape, seed=seed)
+    known = {np.flatnonzero(data.row_labels == c)[0]: c for c in classes}
+    fit = pyrobic.fit(data.y, "bernoulli", (6, 4), known_rows=known)
+    assert [np.bincount(fit.row_labels[data.row_labels == c]).argmax() for c in classes] == list(classes)
