@@ -15,9 +15,9 @@ from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
 from pyrobic.data.data import as_data
 from pyrobic.families.problem import Problem, make_problem
-from pyrobic.inference import driver
+from pyrobic.inference import cavi, driver
 from pyrobic.inference.alignment import adjusted_rand_index, aligned
-from pyrobic.inference.cellwise import first_state
+from pyrobic.inference.cellwise import on_cells
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.state import State
 from pyrobic.meter import Reading
@@ -163,7 +163,8 @@ def _run(problem: Problem, recipe: Recipe, plain: Recipe, start: State, warm_up:
     problem.meter.reset()
     outcome = method(problem, recipe, start)
     readings = problem.meter.readings
-    finished = driver.run_cavi(problem, plain, first_state(problem, *outcome.state.members)).trace[-1]
+    onward = on_cells(problem, cavi.start(problem, *outcome.state.members))
+    finished = driver.run_cavi(problem, plain, onward).trace[-1]
     problem.meter.reset()
     fit = Fit(make_record(problem, recipe, outcome), problem.data)
     return _Run(recipe.method, recipe.seed, fit, readings[: len(outcome.trace)], finished)

@@ -12,7 +12,7 @@ import torch
 from pyrobic.data.convert import convert
 from pyrobic.data.dense import DenseStorage
 from pyrobic.data.names import by_name, match_names
-from pyrobic.data.storage import COLS, ROWS, Storage
+from pyrobic.data.storage import COLS, LINES, ROWS, Storage
 
 if TYPE_CHECKING:
     from pyrobic.data.data import Data
@@ -63,7 +63,7 @@ def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.nda
         or length == 1 < data.shape[mode]
     ):
         return None
-    line = ("row", "column")[mode]
+    line = LINES[mode]
     positions = match_names(names, wanted, f"the {line}s of exposure")
     if (positions < 0).any():
         raise ValueError(f"exposure has no {line} named {str(wanted[positions < 0][0])!r}")

@@ -106,7 +106,6 @@ def full_elbo(problem: Problem, state: State) -> tuple[float, State]:
     return float(elbo(problem, state)), state
 
 
-def first_state(problem: Problem, rows: Members, cols: Members) -> State:
-    """Theta and pi from these memberships, on the cells themselves where the statistics are only bins."""
-    state = cavi.start(problem, rows, cols)
+def on_cells(problem: Problem, state: State) -> State:
+    """The state with step 3 taken on the cells themselves, where the statistics are only bins."""
     return state if problem.family.exact else Cellwise(problem).update(state)

@@ -13,7 +13,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
-from pyrobic.inference.cellwise import Cellwise
+from pyrobic.inference.cellwise import Cellwise, on_cells
 from pyrobic.inference.climb import Found, Settings
 from pyrobic.inference.coarse import search_coarse_to_fine
 from pyrobic.inference.elbo import elbo
@@ -57,7 +57,7 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         settings = Settings(recipe.ranges, recipe.criterion, recipe.effort, recipe.max_iter)
         state, seen = search_coarse_to_fine(problem, settings, rng)
         state = canonical(problem, state)
-    return Found(state if problem.family.exact else Cellwise(problem).update(state), seen)
+    return Found(on_cells(problem, state), seen)
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
