@@ -88,6 +88,7 @@ def compare(
     tol: float | None = None,
     known_rows: Any = None,
     known_cols: Any = None,
+    by: str | None = None,
     exposure: Any = None,
     unlisted: str | None = None,
     progress: bool | None = None,
@@ -99,7 +100,7 @@ def compare(
 
     Parameters
     ----------
-    data, family, n_classes, init, known_rows, known_cols, exposure, unlisted, progress
+    data, family, n_classes, init, known_rows, known_cols, by, exposure, unlisted, progress
         As in ``fit``. The default start is one unrefined spectral start.
     methods
         Any of ``"cavi"``, ``"svi"`` and ``"natural"``.
@@ -126,7 +127,7 @@ def compare(
     options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
     if any({"model", "init", "seed"} & set(own) for own in options.values()):
         raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
-    problem = make_problem(as_data(data, exposure, unlisted), family, known=(known_rows, known_cols), **model)
+    problem = make_problem(as_data(data, exposure, unlisted), family, known=(known_rows, known_cols), by=by, **model)
     tolerance = max(1.0, 0.002 * sum(problem.data.shape)) if tolerance is None else number("tolerance", tolerance, 0)
 
     def recipe(method: str, seed: int, **own: Any) -> Recipe:

@@ -39,6 +39,7 @@ def fit(
     effort: float = 1.0,
     known_rows: Any = None,
     known_cols: Any = None,
+    by: str | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
     seed: int = 0,
@@ -85,6 +86,9 @@ def fit(
         How long the search goes on when classes are not clear-cut. Above 1 it also explores when they are.
     known_rows, known_cols
         Labels to hold fixed: one for each line with -1 for unknown, or a dict or Series from name to label.
+    by
+        Whether whole numbers that stand for lines in those are each a ``"name"`` or a ``"position"``. It is needed
+        only if the data's names are whole numbers too, and the two readings differ.
     max_iter
         The most sweeps (CAVI, 2000), epochs (natural, 500) or steps (SVI, 5000). 0 evaluates the start.
     tol
@@ -132,6 +136,7 @@ def fit(
             margins=margins,
             prior=prior,
             known=(known_rows, known_cols),
+            by=by,
             device=device,
             dtype=dtype,
         )

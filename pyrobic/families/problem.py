@@ -8,18 +8,16 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
-from pyrobic.data.names import match_names
 from pyrobic.data.storage import COLS, ROWS, Backend, Products
 from pyrobic.families.base import BaseFamily, checked_number
+from pyrobic.families.known import known_labels
 from pyrobic.families.margins import Margins
 from pyrobic.families.modes import Mode, make_mode, margins_of
 from pyrobic.families.registry import get_family
-from pyrobic.limits import MAX_CLASSES
 from pyrobic.meter import Meter
 
 MARGINS: dict[str | None, list[int]] = {None: [], "rows": [ROWS], "cols": [COLS], "both": [ROWS, COLS]}
@@ -116,6 +114,7 @@ def make_problem(
     margins: str | None = None,
     prior: Any = "weak",
     known: tuple[Any, Any] = (None, None),
+    by: str | None = None,
     device: Any = "cpu",
     dtype: torch.dtype | None = None,
 ) -> Problem:
@@ -130,7 +129,7 @@ def make_problem(
     given = dict(prior) if isinstance(prior, Mapping) else {}
     pi_prior = checked_number("pi", given.pop("pi", 1.0))
     backend = checked_backend(data, dtype, device)
-    labels = [_known_labels(known[mode], data, mode, backend) for mode in (ROWS, COLS)]
+    labels = [known_labels(known[mode], data, mode, by, backend) for mode in (ROWS, COLS)]
     family, data = family.bind(data, None if prior is None else given)
     problem = assemble(data, family, backend, MARGINS[margins], labels, pi_prior)
     if margins is not None:
@@ -164,25 +163,3 @@ def checked_backend(data: Data, dtype: Any, device: Any) -> Backend:
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device={device!r} cannot be used here: {str(error).splitlines()[0]}") from error
     return Backend(dtype or (torch.float64 if data.cells.stored <= FLOAT64_CELLS else torch.float32), device)
-
-
-def _known_labels(known: Any, data: Data, mode: int, backend: Backend) -> Tensor | None:
-    if known is None:
-        return None
-    argument, line = (("known_rows", "row"), ("known_cols", "column"))[mode]
-    if isinstance(known, Mapping | pd.Series):
-        known = pd.Series(known, dtype=object)
-        positions = match_names(data.index(mode), known.index, argument)
-        if (positions < 0).any():
-            raise ValueError(f"{argument} names {str(known.index[positions < 0][0])!r}, which is not a {line} of data")
-        values = np.full(data.shape[mode], -1, object)
-        values[positions] = known.to_numpy()
-    else:
-        values = np.asarray(known, object)
-        if values.shape != (data.shape[mode],):
-            raise ValueError(f"{argument} must have one label for each of {data.shape[mode]} {line}s, with -1 for none")
-    labels = pd.to_numeric(pd.Series(np.where(pd.isna(values), -1, values)), errors="coerce").to_numpy(np.float64)
-    bad = ~((labels >= -1) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))
-    if bad.any():
-        raise ValueError(f"{argument} must hold class numbers from 0, or -1 for none, not {values[bad][0]!r}")
-    return torch.as_tensor(labels.astype(np.int64), device=backend.device) if (labels >= 0).any() else None
