@@ -1,13 +1,17 @@
-"""Seeded draws that leave torch's global generator as it was."""
+"""Borrowing what torch and Pyro keep for the whole process: one thread at a time, and put back afterwards."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
 import torch
+
+GLOBAL_STATE = threading.RLock()
+"""Held while torch's generator or default dtype, or Pyro's settings or stack of handlers, is in use."""
 
 
 def checked_seed(seed: Any) -> int:
@@ -20,7 +24,7 @@ def checked_seed(seed: Any) -> int:
 def seeded(seed: int) -> Iterator[None]:
     """Torch's distributions cannot be given a generator, so the global one is borrowed and put back."""
     devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
+    with GLOBAL_STATE, torch.random.fork_rng(devices):
         torch.default_generator.manual_seed(checked_seed(seed))
         if devices:
             torch.cuda.manual_seed_all(seed)

@@ -7,6 +7,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -145,7 +146,8 @@ class Family(BaseFamily):
 
     @property
     def _unbounded(self) -> list[bool]:
-        return [constraint is constraints.real for constraint in self.parameters.values()]
+        # By what a constraint does, since a pickled one is a copy.
+        return [biject_to(constraint) == transforms.identity_transform for constraint in self.parameters.values()]
 
     def checked_hyperparameter(self, key: str, value: Any, weak: Any) -> Any:
         values = np.atleast_1d(value).tolist()
@@ -290,7 +292,7 @@ class Family(BaseFamily):
         return torch.stack([self._at(params, z) for z in points], -1) @ params.new_tensor(weights / weights.sum())
 
     def interval(self, params: Tensor, mass: float) -> tuple[np.ndarray, np.ndarray]:
-        ends = torch.stack([self._at(params, float(torch.special.ndtri(torch.tensor(q)))) for q in tails(mass)])
+        ends = torch.stack([self._at(params, NormalDist().inv_cdf(q)) for q in tails(mass)])
         return ends.amin(0).numpy(), ends.amax(0).numpy()
 
     def predictive(self, params: Tensor, exposure: Tensor | None, levels: Sequence[Level]) -> Distribution:

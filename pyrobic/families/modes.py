@@ -32,6 +32,10 @@ class Mode:
     def same_margins(self, other: Mode) -> bool:
         return type(self) is type(other)
 
+    def limited_to(self, reduced: Tensor) -> Self:
+        """The same lines with only the cells that ``reduced`` sums, where it leaves out lines of the other mode."""
+        return self
+
     def first_q(self, phi: Tensor) -> Tensor | None:
         """The margins with which a run starts."""
         return None
@@ -108,6 +112,9 @@ class ModeWithFittedMargin(ModeWithMargin):
     @cached_property
     def mixing(self) -> Tensor:
         return self.first.new_tensor(self.margin.mixing)
+
+    def limited_to(self, reduced: Tensor) -> Self:
+        return replace(self, margin=self.margin.for_lines(reduced.sum(0)))
 
     def reduce(self, phi: Tensor, q: Tensor, product: Callable[[Tensor], Tensor]) -> Tensor:
         sums = super().reduce(self.margin.coefficients(q) * phi.unsqueeze(-3), None, product)

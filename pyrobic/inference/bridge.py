@@ -13,6 +13,7 @@ from torch import Tensor
 from pyrobic.families.problem import Problem
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.state import Members, Side, State
+from pyrobic.randomness import GLOBAL_STATE
 
 CHANGEABLE = ("block_parameters", "class_probabilities", "cell_likelihood", "forward")
 
@@ -24,11 +25,13 @@ def to_pyro(
     from pyrobic.ppl.guide import MeanFieldGuide
     from pyrobic.ppl.model import BiclusterModel
 
-    model = (recipe.model or BiclusterModel)(problem, problem.family, state.n_classes)
-    if not isinstance(model, BiclusterModel):
-        raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {type(model).__name__}")
-    values = (state.members, [side.pi for side in state.sides], state.params)
-    guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _values=values)
+    with GLOBAL_STATE:
+        model = (recipe.model or BiclusterModel)(problem, problem.family, state.n_classes)
+        if not isinstance(model, BiclusterModel):
+            made = type(model).__name__
+            raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {made}")
+        values = (state.members, [side.pi for side in state.sides], state.params)
+        guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _values=values)
     if parameters:
         own = _named_parameters(model, guide)
         if {name: tuple(p.shape) for name, p in own.items()} != {name: p.shape for name, p in parameters.items()}:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pyrobic.data.storage import COLS, ROWS
@@ -80,7 +82,10 @@ def _extended(problem: Problem, lines: list[np.ndarray], state: State) -> Start:
     if q is not None and sampled.q is not None:
         q = q.clone()
         q[..., lines[ROWS]] = sampled.q
-    # Where the known lines would go if they were free tells which class is which.
-    cols = update_side(problem.unpinned(), COLS, state, problem.reduce(COLS, phi, q)).members
-    rows = update_side(problem.unpinned(), ROWS, state, problem.reduce(ROWS, *cols)).members
+    free = problem.unpinned()  # where the known lines would go if they were free tells which class is which
+    by_col = problem.reduce(COLS, phi, q)
+    # A column's margin must be judged by its total in the sampled rows, not in all rows.
+    strip = replace(free, modes=(free.modes[ROWS], free.modes[COLS].limited_to(by_col)))
+    cols = update_side(strip, COLS, state, by_col).members
+    rows = update_side(free, ROWS, state, problem.reduce(ROWS, *cols)).members
     return align(problem.modes[ROWS], rows), align(problem.modes[COLS], cols)

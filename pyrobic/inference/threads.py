@@ -13,20 +13,31 @@ from pyrobic.data.data import Data
 SMALL_CELLS, SMALL_LINES = 1 << 20, 5000
 """Up to this size an operation takes about as long as handing it to other threads."""
 
+_SETTING = threading.Lock()
+
 
 @contextmanager
 def threads_for(data: Data) -> Iterator[None]:
     """On small data, thousands of tiny operations gain nothing from threads, and each stalls if a core is busy.
 
-    The count is put back afterwards. Only the main thread changes it, so that concurrent fits cannot leave it wrong.
+    Only the calling thread's count changes, and it is put back afterwards.
     """
-    count = torch.get_num_threads()
-    small = data.cells.stored <= SMALL_CELLS and sum(data.shape) <= SMALL_LINES
-    if count == 1 or not small or threading.current_thread() is not threading.main_thread():
+    with _SETTING:
+        count = torch.get_num_threads()
+    if count == 1 or data.cells.stored > SMALL_CELLS or sum(data.shape) > SMALL_LINES:
         yield
         return
-    torch.set_num_threads(1)
+    _set_own_count(1, count)
     try:
         yield
     finally:
         torch.set_num_threads(count)
+
+
+def _set_own_count(own: int, others: int) -> None:
+    """Torch keeps a count for each thread, but a new thread starts from the count that any thread set last."""
+    with _SETTING:
+        torch.set_num_threads(own)
+        last = threading.Thread(target=torch.set_num_threads, args=(others,))
+        last.start()
+        last.join()

@@ -11,6 +11,8 @@ import pyro
 import torch
 from pyro.nn import PyroModule
 
+from pyrobic.randomness import GLOBAL_STATE
+
 
 class LocalModule(PyroModule):
     """Through Pyro's global store, two modules with the same parameter names would silently share their values."""
@@ -30,10 +32,10 @@ class LocalModule(PyroModule):
 @contextmanager
 def local_parameters() -> Iterator[None]:
     """A context in which PyroModules keep their parameters to themselves, and new tensors are float64 as theirs are."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        with pyro.settings.context(module_local_params=True):
+    with GLOBAL_STATE, pyro.settings.context(module_local_params=True):
+        dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
             yield
-    finally:
-        torch.set_default_dtype(dtype)
+        finally:
+            torch.set_default_dtype(dtype)
