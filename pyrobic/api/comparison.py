@@ -14,9 +14,10 @@ from pyrobic.api.arguments import choice, make_recipe, number, whole
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
 from pyrobic.data.data import as_data
+from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem, make_problem
 from pyrobic.inference import cavi, driver
-from pyrobic.inference.alignment import adjusted_rand_index, aligned
+from pyrobic.inference.alignment import adjusted_rand_index, matching
 from pyrobic.inference.cellwise import on_cells
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.state import State
@@ -174,7 +175,8 @@ def _run(problem: Problem, recipe: Recipe, plain: Recipe, start: State, warm_up:
 def _line(run: _Run, best: _Run, tolerance: float) -> dict[str, Any]:
     fit, reference = run.fit, best.fit
     close = [reading for reading in run.readings if reading.elbo >= reference.elbo - tolerance]
-    theta = fit.family.theta(aligned(reference.state, fit.state).params).numpy()
+    orders = (matching(*(one.state.sides[mode].phi for one in (reference, fit))) for mode in (ROWS, COLS))
+    theta = fit.theta[np.ix_(*(order.numpy() for order in orders))]
     if run.finished > fit.elbo + tolerance:
         status = "not converged"
     else:

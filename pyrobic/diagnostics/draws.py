@@ -38,7 +38,7 @@ def is_extended(fit: Estimates) -> bool:
 
 def posterior_draws(fit: Estimates, n: int, sample: Sample, chain: int = 0) -> Draws:
     """``n`` draws from the guide, or up to ``n`` evenly spaced draws of a Gibbs chain."""
-    sites = {name: values[chain] for name, values in fit.draws.items()}
+    sites = {name: values[chain] for name, values in fit.record.outcome.draws.items()}
     if not sites:
         drawn = _plain_sites(fit.family.posterior(fit.state.params), [side.pi for side in fit.state.sides], n)
     elif is_extended(fit) and n > len(sites["theta"]):
@@ -60,6 +60,12 @@ def posterior_draws(fit: Estimates, n: int, sample: Sample, chain: int = 0) -> D
         else:
             levels[mode] = kept[:, sample.lines[mode]].double()
     return Draws(drawn, labels, levels)
+
+
+def centred(fit: Estimates, draws: Draws) -> Draws:
+    """Posterior draws as users see them, with each class's level in its margins."""
+    levels = {mode: fit.centring.margins(mode, level, draws.labels[mode]) for mode, level in draws.levels.items()}
+    return Draws(draws.sites | {"theta": fit.centring.theta(draws.sites["theta"])}, draws.labels, levels)
 
 
 def prior_draws(fit: Estimates, n: int, sample: Sample) -> Draws:
@@ -85,7 +91,8 @@ def prior_draws(fit: Estimates, n: int, sample: Sample) -> Draws:
 def typical_draw(fit: Predictor, sample: Sample) -> Draws:
     """One draw of the labels, with everything else at its estimate. It needs neither a prior nor Pyro."""
     family, params = fit.predictive_family
-    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in fit.draws.items() if is_extended(fit)}
+    drawn = fit.record.outcome.draws if is_extended(fit) else {}
+    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in drawn.items()}
     labels = [_labels(side.phi[None, :, lines]) for side, lines in zip(fit.state.sides, sample.lines, strict=True)]
     levels = {
         mode: _margin_moments(fit, mode, sample)[0].gather(0, labels[mode].long())

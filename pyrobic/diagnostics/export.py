@@ -11,7 +11,7 @@ import torch
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample, scattered
-from pyrobic.diagnostics.draws import Draws, cell_distributions, posterior_draws, prior_draws
+from pyrobic.diagnostics.draws import Draws, cell_distributions, centred, posterior_draws, prior_draws
 from pyrobic.diagnostics.runs import rerun
 from pyrobic.diagnostics.versions import container
 from pyrobic.families.margins import MARGIN_SITES
@@ -85,10 +85,11 @@ def _chains(fit: Estimates, chains: int) -> list[tuple[Estimates, int]]:
 
 def _groups(fit: Estimates, draws: Draws, sample: Sample, labels: bool, name: str) -> dict[str, Arrays]:
     """One chain's unknowns and replicated cells, and for the posterior its log-likelihood."""
-    sites = dict(draws.sites)
+    shown = centred(fit, draws) if name == "posterior" else draws
+    sites = dict(shown.sites)
     if labels:
         sites |= dict(zip(LABEL_SITES, draws.labels, strict=True))
-        sites |= {MARGIN_SITES[mode]: level for mode, level in draws.levels.items()}
+        sites |= {MARGIN_SITES[mode]: level for mode, level in shown.levels.items()}
     y, replicated, scored = fit.family.observations(sample.y), [], []
     for cells in cell_distributions(fit, draws, sample):
         replicated.append(_values(fit, cells.sample()))

@@ -59,6 +59,8 @@ class BaseFamily(ABC):
     levels: list[Any] | None = None
     exact: bool = True
     """Whether the statistics lose nothing. If they do, a fit is finished cell by cell."""
+    has_outliers: bool = False
+    """Whether some cells lie so far from the rest that float32 cannot sum them together."""
 
     def bind(self, data: Data, prior: Mapping[str, Any] | None) -> tuple[Self, Data]:
         """Check the data, and return them with a copy of this family that is set to their scale.
@@ -153,6 +155,10 @@ class BaseFamily(ABC):
         """Each block's part of the ELBO once step 3 has been taken."""
         params = self.update(stats)
         return self.value(stats, params, self.eta(params))
+
+    def stages(self) -> Sequence[Self]:
+        """Simpler versions of the family, which a search fits first, each from the answer of the one before."""
+        return []
 
     def for_search(self) -> Self:
         """The family with a step 3 that is only as exact as a search needs."""

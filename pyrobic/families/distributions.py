@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import pyro.distributions as dist
@@ -58,6 +59,31 @@ class NormalGamma(dist.TorchDistribution):
         mean, sd = value.unbind(-1)
         of_sd = self.precision.log_prob(sd**-2) + (2 / sd**3).log()
         return of_sd + dist.Normal(self.loc, sd / self.kappa.sqrt()).log_prob(mean)
+
+
+class Contaminated(dist.TorchDistribution):
+    """``usual``, or with a small probability ``wide``."""
+
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+
+    def __init__(self, usual: Any, wide: Any, probability: float) -> None:
+        self.usual, self.wide, self.probability = usual, wide, probability
+        super().__init__(usual.batch_shape, usual.event_shape)
+
+    @property
+    def support(self) -> Any:
+        return self.usual.support
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Contaminated:
+        return Contaminated(self.usual.expand(batch_shape), self.wide.expand(batch_shape), self.probability)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        usual, wide = self.usual.sample(sample_shape), self.wide.sample(sample_shape)
+        return torch.where(torch.rand_like(usual[..., :1]) < self.probability, wide, usual)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        usual = self.usual.log_prob(value) + math.log1p(-self.probability)
+        return torch.logaddexp(usual, self.wide.log_prob(value) + math.log(self.probability))
 
 
 class EventTimes(dist.TorchDistribution):

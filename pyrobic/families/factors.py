@@ -85,6 +85,22 @@ class Factors(Margin):
     def apply(theta: Tensor, exposure: Tensor | None, level: Tensor) -> tuple[Tensor, Tensor | None]:
         return theta * level, exposure
 
+    @staticmethod
+    def combined(first: Tensor, second: Tensor) -> Tensor:
+        return first * second
+
+    @staticmethod
+    def inverse(level: Tensor) -> Tensor:
+        return level.reciprocal()
+
+    @staticmethod
+    def class_levels(weights: Tensor, means: Tensor, modes: list[int]) -> list[Tensor]:
+        weights = weights.clamp_min(1e-100)
+        counts, levels = weights * means, [means.new_ones(n) for n in means.shape]
+        for mode in modes * ROUNDS:
+            levels[mode] = counts.sum(1 - mode) / (weights * levels[1 - mode].unsqueeze(mode)).sum(1 - mode)
+        return levels
+
     def certain(self, level: Tensor) -> Tensor:
         return level.unsqueeze(-3)
 
@@ -95,10 +111,7 @@ class Factors(Margin):
     def level_only(stats: Tensor) -> tuple[Tensor, Tensor]:
         exposure, count = (stats.clamp_min(0.0) + 1e-9).unbind(-1)
         pooled = exposure * count.sum(0) / exposure.sum(0)
-        scaled = pooled
-        for _ in range(ROUNDS):
-            scaled = scaled * count.sum(1, keepdim=True) / scaled.sum(1, keepdim=True)
-            scaled = scaled * count.sum(0) / scaled.sum(0)
+        scaled = exposure * torch.outer(*Factors.class_levels(exposure, count / exposure, [0, 1]))
         return (count * (count / pooled).log()).sum(), (count * (count / scaled).log()).sum()
 
 

@@ -1,13 +1,16 @@
 """Real cells. Theta is (mean, standard deviation), with a normal-gamma prior.
 
-Statistics and posteriors are in standard units, ``(y - centre) / scale``; theta is in the data's own.
+Statistics and posteriors are in standard units, ``(y - centre) / scale``; theta is in the data's own. The centre
+and the scale are those of the bulk of the cells, so that a column in other units does not set them for the rest.
 """
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,21 +19,39 @@ from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.data.powers import Powers
+from pyrobic.data.storage import Backend, Products, Statistics
 from pyrobic.families.base import EMPTY, ConjugateFamily, Level, tails
+from pyrobic.families.margins import Margins
 from pyrobic.families.offsets import Offsets
 from pyrobic.families.poisson import gamma_divergence
-
-SAMPLE = 4096
-"""Cells from which the data's resolution is judged."""
-
-NEIGHBOURS, LEAST_OVERLAP = 96, 6
-"""Lines on each side from which the noise is judged, and the cells that two of them must share to be compared."""
+from pyrobic.families.spread import SAMPLE, find_bulk, noise_variance, resolution
 
 LEAST_SD, VERY_LEAST_SD = 1e-4, 1e-6
 """The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64.
 
-It falls towards the second value if the noise itself is that small, as it is beside one wild cell.
+It falls towards the second value if the noise itself is that small. For an outlying block the unit is its own mean.
 """
+
+OUTLYING = 1e-4
+"""The prior probability that a block's mean is an outlier, on data that have such cells."""
+
+CLIPS = (12.0, 50.0)
+"""Standard units at which outliers are clipped in the first stages of a search.
+
+At the first they hide no classes. At the second they get classes of their own, while they still spoil no block.
+"""
+
+LARGEST_OFFSET = 1e5
+"""In standard units. Rounding would swamp the noise beside a larger offset, so theta holds what lies beyond."""
+
+
+class Clipped(NamedTuple):
+    powers: Powers
+    neutral: float
+    reach: float
+
+    def statistics(self, y: Tensor) -> list[Tensor]:
+        return self.powers.statistics(y.clamp(self.neutral - self.reach, self.neutral + self.reach))
 
 
 class Gaussian(ConjugateFamily):
@@ -41,40 +62,69 @@ class Gaussian(ConjugateFamily):
     scale: float = 1.0
     floor: float = 0.0
     """The least variance of a block, in standard units."""
+    outlying_kappa: float | None = None
+    """With outliers, the weak prior is a mixture. This is kappa in its wide component."""
+    clip: float | None = None
+    """In a copy that serves only as a start: the standard units at which cells are clipped."""
+
+    def bind(self, data: Data, prior: Mapping[str, Any] | None) -> tuple[Self, Data]:
+        family, data = super().bind(data, prior)
+        if "kappa" in (prior or {}):
+            family.outlying_kappa = None
+        return family, data
 
     def adapt(self, data: Data) -> dict[str, Any]:
-        profile = data.profile()
-        self.scale = math.sqrt(profile.variance) or abs(profile.mean) or 1.0
+        sample, whole = data.sample(SAMPLE).y, data.profile().variance
+        bulk = find_bulk(data, sample)
+        self.scale = max(math.sqrt(bulk.variance), 1e-100 * math.sqrt(whole)) or abs(bulk.mean) or 1.0
         # A centre that float32 holds exactly can be subtracted from float32 cells without error.
         with np.errstate(over="ignore"):
-            rounded = float(np.float32(profile.mean))
-        self.centre = rounded if abs(rounded - profile.mean) <= self.scale else profile.mean
-        values, counts = np.unique(data.sample(SAMPLE).y, return_counts=True)
-        noise = min(self._noise(data) or 1.0, 1.0)
+            rounded = float(np.float32(bulk.mean))
+        self.centre = rounded if abs(rounded - bulk.mean) <= self.scale else bulk.mean
+        noise = min(noise_variance(data, bulk, self.scale) or 1.0, 1.0)
         least = min(max(noise / 100, VERY_LEAST_SD**2), LEAST_SD**2)
         # At this floor the density times the resolution is at most 1: no cell can be more than certain.
-        self.floor = max(least, (resolution(values, counts) / self.scale) ** 2 / (2 * math.pi))
+        step = resolution(sample[(sample >= bulk.low) & (sample <= bulk.high)])
+        self.floor = max(least, (step / self.scale) ** 2 / (2 * math.pi))
         noise = 2.0 ** round(math.log2(max(noise, self.floor)))  # rounded, so that the choice of lines hardly matters
+        self.has_outliers = whole > bulk.variance
+        self.outlying_kappa = noise / 4 * min(OUTLYING, self.scale**2 / whole) if self.has_outliers else None
         rate = max(noise / 2, self.floor) * self.scale**2
-        return {"mean": profile.mean, "kappa": noise / 4, "shape": 1.0, "rate": rate}
+        return {"mean": bulk.mean, "kappa": noise / 4, "shape": 1.0, "rate": rate}
 
-    def _noise(self, data: Data) -> float:
-        """The variance within blocks in standard units, from how lines differ from those most like them; or 0."""
-        lines = [np.unique(np.linspace(0, size - 1, NEIGHBOURS).astype(int)) for size in data.shape]
-        z = (data.cells.at(*np.ix_(*lines)) - self.centre) / self.scale
-        return max(nearest_variance(z), nearest_variance(z.T))
+    def prepare(
+        self, data: Data, backend: Backend, find_margins: Callable[[Products], Margins]
+    ) -> tuple[Self, Products, Margins]:
+        if not self.has_outliers:
+            return super().prepare(data, backend, find_margins)
+        clipped = cache(partial(self._clipped(LARGEST_OFFSET).products, data, backend, {}))  # made only for margins
+        return self, self.products(data, backend, {}), find_margins(lambda mode, w: clipped()(mode, w))
+
+    def stages(self) -> list[Self]:
+        return [self._clipped(clip) for clip in CLIPS if self.has_outliers]
+
+    def _clipped(self, clip: float) -> Self:
+        family = copy.copy(self)
+        family.clip, family.has_outliers, family.outlying_kappa = clip, False, None
+        return family
 
     def prior_params(self) -> tuple[float, float, float, float]:
         hyper = self.hyper
         return (hyper["mean"] - self.centre) / self.scale, hyper["kappa"], hyper["shape"], hyper["rate"] / self.scale**2
 
     @property
+    def _outlying_price(self) -> float:
+        """How much lower the log density of the prior's wide component is than the usual one's, at their centre."""
+        return math.log(1 / OUTLYING - 1) + math.log(self.hyper["kappa"] / (self.outlying_kappa or 1.0)) / 2
+
+    @property
     def neutral(self) -> float:
         return self.centre
 
     @property
-    def statistics(self) -> Powers:
-        return Powers(2, self.centre, self.scale)
+    def statistics(self) -> Statistics:
+        powers = Powers(2, self.centre, self.scale)
+        return powers if self.clip is None else Clipped(powers, self.centre, self.clip * self.scale)
 
     def constant(self, data: Data) -> float:
         return -data.n_observed * (math.log(self.scale) + math.log(2 * math.pi) / 2)
@@ -87,8 +137,17 @@ class Gaussian(ConjugateFamily):
         return torch.stack([self.centre + self.scale * mean, self.scale * variance.sqrt()], -1)
 
     def conjugate(self, stats: Tensor) -> Tensor:
-        """(mean, kappa, shape, rate)."""
-        mean0, kappa0, shape0, rate0 = self.prior_params()
+        """(mean, kappa, shape, rate). Under a mixture, that of the component with the higher evidence."""
+        usual = self._conjugate(stats, self.hyper["kappa"])
+        if self.outlying_kappa is None:
+            return usual
+        wide = self._conjugate(stats, self.outlying_kappa)
+        ratio = (wide / usual).log()
+        evidence = -ratio[..., 1] / 2 - usual[..., 2] * ratio[..., 3]
+        return torch.where((evidence > self._outlying_price)[..., None], wide, usual)
+
+    def _conjugate(self, stats: Tensor, kappa0: float) -> Tensor:
+        mean0, _, shape0, rate0 = self.prior_params()
         n, total, squares = stats.unbind(-1)
         n = n.clamp_min(0.0)
         kappa, total = n + kappa0, total + kappa0 * mean0
@@ -100,9 +159,14 @@ class Gaussian(ConjugateFamily):
         # Under a prior the floor bounds the expected precision; raising the rate is the exact constrained update.
         if self.bayesian:
             _, _, shape0, rate0 = self.prior_params()
-            least = params[..., 2:3] * min(self.floor, rate0 / shape0)  # the prior itself is always allowed
-            return torch.cat([params[..., :3], torch.maximum(params[..., 3:], least)], -1)
-        return torch.cat([params[..., :1], params[..., 1:].clamp_min(self.scale * math.sqrt(self.floor))], -1)
+            floor = self._floor(params[..., :1], min(self.floor, rate0 / shape0))  # the prior itself is always allowed
+            return torch.cat([params[..., :3], torch.maximum(params[..., 3:], params[..., 2:3] * floor)], -1)
+        floor = self._floor((params[..., :1] - self.centre) / self.scale, self.floor)
+        return torch.cat([params[..., :1], params[..., 1:].clamp_min(self.scale * floor**0.5)], -1)
+
+    def _floor(self, mean: Tensor, usual: float) -> Any:
+        """The least variance of blocks with these means. Far from the centre, rounding hides a smaller one."""
+        return (VERY_LEAST_SD * mean.detach()).square().clamp_min(usual) if self.has_outliers else usual
 
     def natural(self, theta: Tensor) -> Tensor:
         mean, precision = (theta[..., 0] - self.centre) / self.scale, (self.scale / theta[..., 1]) ** 2
@@ -113,7 +177,15 @@ class Gaussian(ConjugateFamily):
         return _coefficients(mean, shape / rate, shape.digamma() - rate.log() - 1 / kappa)
 
     def divergence(self, params: Tensor) -> Tensor:
-        mean0, kappa0, shape0, rate0 = self.prior_params()
+        """Under a mixture, an upper bound that is tight unless both components suit a block."""
+        usual = self._divergence(params, self.hyper["kappa"])
+        if self.outlying_kappa is None:
+            return usual
+        wide = self._divergence(params, self.outlying_kappa)
+        return torch.minimum(usual - math.log1p(-OUTLYING), wide - math.log(OUTLYING))
+
+    def _divergence(self, params: Tensor, kappa0: float) -> Tensor:
+        mean0, _, shape0, rate0 = self.prior_params()
         mean, kappa, shape, rate = params.unbind(-1)
         ratio = kappa0 / kappa
         of_mean = (ratio - 1 - ratio.log() + kappa0 * shape / rate * (mean - mean0) ** 2) / 2
@@ -121,8 +193,11 @@ class Gaussian(ConjugateFamily):
 
     def level_prior(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """``(u, v)`` such that lowering a mean by d standard units adds ``v d - u d**2 / 2`` to its log prior."""
-        pull = self.hyper["kappa"] * self.bayesian * (self.scale / theta[..., 1]) ** 2
-        return pull, pull * (theta[..., 0] - self.hyper["mean"]) / self.scale
+        precision, distance = (self.scale / theta[..., 1]) ** 2, (theta[..., 0] - self.hyper["mean"]) / self.scale
+        pull = self.hyper["kappa"] * self.bayesian * precision
+        if self.outlying_kappa is not None:
+            pull = torch.where(pull * distance**2 / 2 > self._outlying_price, self.outlying_kappa * precision, pull)
+        return pull, pull * distance
 
     @property
     def parameter_names(self) -> list[str]:
@@ -162,6 +237,16 @@ class Gaussian(ConjugateFamily):
 
         return dist.Normal(theta[..., 0], theta[..., 1])
 
+    def prior(self, device: Any = None) -> Any:
+        from pyrobic.families.distributions import Contaminated
+
+        usual = super().prior(device)
+        if self.outlying_kappa is None:
+            return usual
+        mean, _, shape, rate = self.prior_params()
+        wide = self.posterior(usual.loc.new_tensor([mean, self.outlying_kappa, shape, rate]))
+        return Contaminated(usual, wide, OUTLYING)
+
     def posterior(self, params: Tensor) -> Any:
         from pyrobic.families.distributions import NormalGamma
 
@@ -182,32 +267,3 @@ class Gaussian(ConjugateFamily):
 def _coefficients(mean: Tensor, precision: Tensor, log_precision: Tensor) -> Tensor:
     slope = precision * mean
     return torch.stack([(log_precision - slope * mean) / 2, slope, precision / -2], -1)
-
-
-def resolution(values: np.ndarray, counts: np.ndarray) -> float:
-    """The step between the values of tied data such as ratings, or 0.
-
-    Rare values, such as imputed means, are passed over. So is the weight of the commonest value, often a zero.
-    """
-    order = np.argsort(-counts, kind="stable")
-    others = np.cumsum(counts[order[1:]])
-    if not len(others):
-        return 0.0
-    common = order[: 2 + np.searchsorted(others, 0.9 * others[-1])]
-    return float(np.diff(np.sort(values[common])).min()) if counts[common].min() > 1 else 0.0
-
-
-def nearest_variance(z: np.ndarray) -> float:
-    """Half the variance of the difference between a row and its nearest other row, at the median; or 0."""
-    seen, z = (~np.isnan(z)).astype(float), np.nan_to_num(z)
-    # In torch: after a product NumPy's threads go on spinning, and would slow the fit that follows.
-    pairs = ((seen, seen), (z, seen), (z * z, seen), (z, z))
-    n, sums, squares, cross = ((torch.from_numpy(a) @ torch.from_numpy(b).T).numpy() for a, b in pairs)
-    usable = (n >= max(LEAST_OVERLAP, np.median(n))) & ~np.eye(len(z), dtype=bool)
-    n = n.clip(2)
-    variances = (squares + squares.T - 2 * cross - (sums - sums.T) ** 2 / n) / (2 * (n - 1))
-    # The nearest of many is near partly by chance: about two standard deviations of a chi-squared's cube root.
-    luck = 2 / (9 * (n.clip(LEAST_OVERLAP) - 1))
-    nearest = (variances / (1 - luck - 2 * np.sqrt(luck)) ** 3).min(1, where=usable, initial=np.inf)[usable.any(1)]
-    typical = float(np.median(nearest)) if len(nearest) else 0.0
-    return typical if typical > 1e-14 else 0.0

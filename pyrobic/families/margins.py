@@ -132,6 +132,25 @@ class Margin(ABC):
     def apply(theta: Tensor, exposure: Tensor | None, level: Tensor) -> tuple[Tensor, Tensor | None]:
         """A cell's theta and exposure once a margin acts on it."""
 
+    def without(self, theta: Tensor, level: Tensor) -> Tensor:
+        """Theta once it has given up ``level`` to margins that are fitted."""
+        return self.apply(theta, None, self.inverse(level))[0]
+
+    @staticmethod
+    @abstractmethod
+    def combined(first: Tensor, second: Tensor) -> Tensor:
+        """The one margin that acts as these two do together."""
+
+    @staticmethod
+    @abstractmethod
+    def inverse(level: Tensor) -> Tensor:
+        """The margin that undoes this one."""
+
+    @staticmethod
+    @abstractmethod
+    def class_levels(weights: Tensor, means: Tensor, modes: list[int]) -> list[Tensor]:
+        """The level of each class on both sides that best explains a table of means. Only ``modes`` have one."""
+
     @abstractmethod
     def certain(self, level: Tensor) -> Tensor:
         """The ``q`` of margins that are known to be ``level`` (..., J, lines), in standard units."""

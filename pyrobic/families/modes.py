@@ -143,6 +143,12 @@ class ModeWithFittedMargin(ModeWithMargin):
         coefficients = self.margin.coefficients(self.margin.certain(move[..., None]))[..., None]
         return (coefficients * (stats.unsqueeze(-4) @ self.mixing.mT[:, None])).sum(-4)
 
+    def class_level(self, phi: Tensor, q: Any) -> Tensor:
+        """How each class's margins compare with its members' under a single block, (..., J). NaN if it is empty."""
+        weights = phi * self.margin.totals[0]
+        own, first = (torch.linalg.vecdot(weights, self.margin.moments(one)[0]) / weights.sum(-1) for one in (q, self.first))
+        return self.margin.combined(own, self.margin.inverse(first))
+
     def merged_stats(self, phi: Tensor, q: Any, stats: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor | float]:
         # Classes that differ only in level are one class, so each is first brought to the level of the pair.
         moves, gains = self._levelling(phi, q, stats, pairs)

@@ -80,6 +80,21 @@ class Offsets(Margin):
     def apply(theta: Tensor, exposure: Tensor | None, level: Tensor) -> tuple[Tensor, Tensor | None]:
         return theta + torch.stack([level, torch.zeros_like(level)], -1), exposure
 
+    @staticmethod
+    def combined(first: Tensor, second: Tensor) -> Tensor:
+        return first + second
+
+    @staticmethod
+    def inverse(level: Tensor) -> Tensor:
+        return -level
+
+    @staticmethod
+    def class_levels(weights: Tensor, means: Tensor, modes: list[int]) -> list[Tensor]:
+        weights, levels = weights.clamp_min(1e-100), [means.new_zeros(n) for n in means.shape]
+        for mode in modes * ROUNDS:
+            levels[mode] = (weights * (means - levels[1 - mode].unsqueeze(mode))).sum(1 - mode) / weights.sum(1 - mode)
+        return levels
+
     def certain(self, level: Tensor) -> Tensor:
         return torch.stack([level, torch.zeros_like(level)], -3)
 
@@ -90,8 +105,6 @@ class Offsets(Margin):
     @staticmethod
     def level_only(stats: Tensor) -> tuple[Tensor, Tensor]:
         n = stats[..., 0].clamp_min(1e-9)
-        pooled = residual = stats[..., 1] / n - stats[..., 1].sum(0) / n.sum(0)
-        for _ in range(ROUNDS):
-            residual = residual - (n * residual).sum(1, keepdim=True) / n.sum(1, keepdim=True)
-            residual = residual - (n * residual).sum(0) / n.sum(0)
-        return (n * pooled**2).sum(), (n * residual**2).sum()
+        pooled = stats[..., 1] / n - stats[..., 1].sum(0) / n.sum(0)
+        own, other = Offsets.class_levels(n, pooled, [0, 1])
+        return (n * pooled**2).sum(), (n * (pooled - own[:, None] - other) ** 2).sum()

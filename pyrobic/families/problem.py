@@ -84,10 +84,9 @@ class Problem:
         return replace(self, modes=(rows, cols))
 
     def under(self, family: BaseFamily) -> Problem:
-        """The same data, margins and known labels under another family."""
-        family, data = family.bind(self.data, {} if self.family.bayesian else None)
+        """The same data, margins and known labels under another family, which is already bound."""
         known = [mode.known for mode in self.modes]
-        problem = assemble(data, family, self.backend, self.margins, known, self.pi_prior)
+        problem = assemble(self.data, family, self.backend, self.margins, known, self.pi_prior)
         return replace(problem, meter=self.meter, share=self.share)
 
     def restricted(self, rows: np.ndarray, cols: np.ndarray) -> Problem:
@@ -131,6 +130,8 @@ def make_problem(
     backend = checked_backend(data, dtype, device)
     labels = [known_labels(known[mode], data, mode, by, backend) for mode in (ROWS, COLS)]
     family, data = family.bind(data, None if prior is None else given)
+    if dtype is None and family.has_outliers:
+        backend = backend._replace(dtype=torch.float64)
     problem = assemble(data, family, backend, MARGINS[margins], labels, pi_prior)
     if margins is not None:
         family = problem.family

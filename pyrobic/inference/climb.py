@@ -31,8 +31,8 @@ NEAR = 25.0
 SURE = 100.0
 """A move that is predicted to gain this many nats is tried on its own first."""
 
-NARROW = 8.0
-"""Nats by which a prediction may well understate a split or a merge."""
+CHEAP_CELLS = 1 << 20
+"""Up to this many stored cells all neighbouring class counts are fitted. Above it, those predicted to be near."""
 
 
 class Settings(NamedTuple):
@@ -44,7 +44,7 @@ class Settings(NamedTuple):
 
 class Found(NamedTuple):
     state: State
-    seen: dict[tuple[int, int], float]  # the best score at each pair of counts tried
+    compared: dict[tuple[int, int], Entry]  # the converged run at the chosen class counts, and at their neighbours
 
 
 class Climber:
@@ -54,7 +54,7 @@ class Climber:
         self.problem, self.ranges, self.effort, self.rng = problem, settings.ranges, settings.effort, rng
         self.criterion = CRITERIA[settings.criterion](problem)
         self.referee = Referee(self.criterion, min(settings.max_sweeps, RACE_SWEEPS))
-        self.subtle = False
+        self.max_sweeps, self.subtle = settings.max_sweeps, False
         self._mixtures: tuple[State, list[Mixture]] | None = None
 
     def climb_from(self, starts: Sequence[Start], grace: int = 0) -> Entry:
@@ -106,19 +106,19 @@ class Climber:
         return best
 
     def finish(self, best: Entry) -> Found:
-        """Try the counts next to the chosen ones if they are predicted to lose narrowly. Note all their scores."""
+        """Fit the class counts next to the chosen ones, and go on from any that is better."""
+        least = -math.inf if self.problem.data.cells.stored <= CHEAP_CELLS else -NEAR
         while True:
-            near = renumbered(self.mixtures(best.state))
-            for gain, counts, start in neighbours(self.mixtures(best.state), self.ranges):
-                if gain > -NARROW:
-                    near.append(start)
-                else:
-                    self.referee.note(counts, best.score + gain)
-            if not (better := self.challenge(best, near)):
-                # Any higher score belonged to a run that had not converged, or that had a class without members.
-                seen = {counts: score for counts, score in self.referee.seen.items() if score < best.score}
-                return Found(best.state, seen | {best.state.n_classes: best.score})
-            best = self.climb(better)
+            mixtures = self.mixtures(best.state)
+            better = self.challenge(best, renumbered(mixtures))
+            near = {} if better else self.referee.converge(neighbours(mixtures, self.ranges, least), self.max_sweeps)
+            if rivals := [run.state.members for run in near.values() if run.score > best.score + LEAST_GAIN]:
+                better = self.challenge(best, rivals)
+            if better is None or (better := self.climb(better)).score <= best.score + LEAST_GAIN:
+                # A higher score belongs to a run with a class that has no members, which is never chosen.
+                lower = {counts: run for counts, run in near.items() if run.score < best.score}
+                return Found(best.state, lower | {best.state.n_classes: best})
+            best = better
 
     def doubt(self, state: State, modes: Sequence[int] = (ROWS, COLS)) -> float:
         """The expected share of wrong labels among the lines that have cells, in the mode where it is largest."""

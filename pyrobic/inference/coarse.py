@@ -10,7 +10,8 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference.cavi import update_side
 from pyrobic.inference.climb import Found, Settings
-from pyrobic.inference.search import Search
+from pyrobic.inference.race import Entry
+from pyrobic.inference.search import Search, score_of
 from pyrobic.inference.starts import Start, align
 from pyrobic.inference.state import State
 from pyrobic.inference.threads import threads_for
@@ -31,16 +32,28 @@ DOUBT, GROWTH = 0.1, 2.5
 """While more than this share of its labels is expected to be wrong for want of cells, it grows by this factor."""
 
 
-def search_coarse_to_fine(problem: Problem, settings: Settings, rng: np.random.Generator) -> Found:
+def find_best(problem: Problem, settings: Settings, rng: np.random.Generator) -> Found:
+    """The whole search. If the family has simpler stages, their answer competes with a direct start."""
+    whole = Search(problem, settings, rng)
+    if not (stages := [problem.under(family) for family in problem.family.stages()]):
+        return whole.finish(_coarse_to_fine(whole, settings, rng))
+    best = _coarse_to_fine(Search(stages[0], settings, rng), settings, rng)
+    for later in [*(Search(stage, settings, rng) for stage in stages[1:]), whole]:
+        best = later.climb_from([best.state.members])
+    return whole.finish(max(best, whole.climb_from(whole.first_starts()), key=score_of))
+
+
+def _coarse_to_fine(whole: Search, settings: Settings, rng: np.random.Generator) -> Entry:
     """The search on the full data still splits and merges, so it finds rare classes that the submatrix missed."""
+    problem = whole.problem
     shape, wanted = problem.data.shape, _first_sizes(problem, settings)
     while True:
         sizes = [int(min(size, want)) for size, want in zip(shape, wanted, strict=True)]
         if sizes[ROWS] * sizes[COLS] > WORTHWHILE * problem.data.cells.size:
-            return Search(problem, settings, rng).run()
+            return whole.run()
         lines = [_some_lines(problem, mode, sizes[mode], rng) for mode in (ROWS, COLS)]
         if state := _searched(problem, lines, settings, rng):
-            return Search(problem, settings, rng).refine([_extended(problem, lines, state)])
+            return whole.refine([_extended(problem, lines, state)])
         wanted = [GROWTH * want for want in wanted]
 
 

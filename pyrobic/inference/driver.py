@@ -15,11 +15,14 @@ from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
 from pyrobic.inference.cellwise import Cellwise, on_cells
 from pyrobic.inference.climb import Found, Settings
-from pyrobic.inference.coarse import search_coarse_to_fine
+from pyrobic.inference.coarse import find_best
+from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.gibbs import run_gibbs
 from pyrobic.inference.natural import run_natural
+from pyrobic.inference.race import FINISHED, Entry
 from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.inference.search import score_of
 from pyrobic.inference.state import State
 from pyrobic.inference.svi import run_svi
 
@@ -32,7 +35,11 @@ ROUNDING = 0.01
 
 def infer(problem: Problem, recipe: Recipe) -> Outcome:
     found = begin(problem, recipe)
-    outcome = replace(METHODS[recipe.method](problem, recipe, found.state), seen=found.seen)
+    outcome = METHODS[recipe.method](problem, recipe, found.state)
+    seen = {counts: run.score for counts, run in found.compared.items()}
+    if seen and recipe.method == "cavi":
+        seen[outcome.state.n_classes] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
+    outcome = replace(outcome, seen=seen)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
         outcome = replace(outcome, state=canonical(problem, outcome.state))
     return outcome
@@ -42,7 +49,6 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
     """The state that the method starts from."""
     rng, init = np.random.default_rng(recipe.seed), recipe.init
     counts = (recipe.ranges[ROWS][0], recipe.ranges[COLS][0])
-    seen: dict[tuple[int, int], float] = {}
     if isinstance(init, State):
         state = cavi.start(problem, *(members.to(problem.backend.device) for members in init.members))
     elif not isinstance(init, str):
@@ -55,9 +61,28 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         state = max((cavi.start(problem, *one) for one in tries), key=lambda state: float(elbo(problem, state)))
     else:
         settings = Settings(recipe.ranges, recipe.criterion, recipe.effort, recipe.max_iter)
-        state, seen = search_coarse_to_fine(problem, settings, rng)
-        state = canonical(problem, state)
-    return Found(on_cells(problem, state), seen)
+        found = find_best(problem, settings, rng)
+        if len(found.compared) > 1 and not problem.family.conjugate_prior:
+            found = _compared_exactly(problem, recipe, found)
+        return found._replace(state=on_cells(problem, canonical(problem, found.state)))
+    return Found(on_cells(problem, state), {})
+
+
+def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
+    """A general family is searched with a rough step 3, and often on bins. So its runs are finished on the cells."""
+    criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED))
+    compared = {}
+    for counts, rough in found.compared.items():
+        run = run_cavi(problem, plain, on_cells(problem, rough.state))
+        if run.converged or counts == found.state.n_classes:
+            compared[counts] = Entry(float(criterion.score(run.state)), run.state, run.converged)
+    chosen = compared[found.state.n_classes]
+    best = max([chosen, *(run for run in compared.values() if _all_occupied(run.state))], key=score_of)
+    return Found(best.state, {counts: run for counts, run in compared.items() if run.score <= best.score})
+
+
+def _all_occupied(state: State) -> bool:
+    return all(len(side.phi.max(0).indices.unique()) == len(side.phi) for side in state.sides)
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,8 +41,8 @@ def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outc
         for _ in range(recipe.draws):
             state, conditionals = step(problem, state)
             tally.add(state, conditionals, class_orders(problem, reference, conditionals))
-    draws = {name: torch.stack(values, 1).cpu().numpy() for name, values in tally.kept.items()}
     average = cavi.start(problem, tally.average(ROWS), tally.average(COLS))
+    draws = tally.draws_at(average)
     if recipe.start == "search":  # sampling may have changed the order of the classes' sizes
         average, draws = _by_size(problem, average, draws)
     return Outcome(average, [float(elbo(problem, average))], largest_r_hat(draws) <= MIXED, draws=draws)
@@ -127,6 +128,7 @@ class _Tally:
     def __init__(self, problem: Problem, n_draws: int) -> None:
         self.modes, self.n_draws = problem.modes, n_draws
         self.kept: dict[str, list[Tensor]] = defaultdict(list)
+        self.levels: dict[int, list[Tensor]] = defaultdict(list)
         self.phi: dict[int, Tensor] = {}
         self.q: dict[int, Tensor] = {}
 
@@ -138,6 +140,8 @@ class _Tally:
             if q is not None:
                 weighted = (q * (phi[:, None] + self.FLOOR)).movedim(1, 2)
                 self.q[mode] = reordered(weighted, order).sum(0).movedim(0, 1) + self.q.get(mode, 0.0)
+            if isinstance(lines := self.modes[mode], ModeWithFittedMargin):
+                self.levels[mode].append(reordered(lines.class_level(*side.members), order))
             if self.n_draws * self.modes[mode].size <= KEPT_LABELS:
                 self._keep_lines(mode, side.members, order)
 
@@ -146,6 +150,23 @@ class _Tally:
         if isinstance(lines := self.modes[mode], ModeWithFittedMargin):
             assert members.q is not None
             self.kept[MARGIN_SITES[mode]].append((lines.margin.moments(members.q)[0] * members.phi).sum(-2).float())
+
+    def draws_at(self, average: State) -> dict[str, np.ndarray]:
+        """The draws (chain, draw, ...), each with its classes' levels divided as they are in ``average``.
+
+        Only the priors say how level divides between theta and the margins, so it wanders far from draw to draw.
+        That changes no cell's distribution, but it would blur the pattern in theta.
+        """
+        draws = {name: torch.stack(values, 1) for name, values in self.kept.items()}
+        for mode, levels in self.levels.items():
+            lines: Any = self.modes[mode]
+            margin, site = lines.margin, MARGIN_SITES[mode]
+            move = margin.combined(lines.class_level(*average.members[mode]), margin.inverse(torch.stack(levels, 1)))
+            move = move.nan_to_num(margin.neutral)  # a class without members stays as it is
+            draws["theta"] = margin.without(draws["theta"], move.unsqueeze(3 - mode))
+            if site in draws:
+                draws[site] = margin.combined(draws[site], move.float().gather(2, draws[LABEL_SITES[mode]].long()))
+        return {name: values.cpu().numpy() for name, values in draws.items()}
 
     def average(self, mode: int) -> Members:
         phi, q = self.phi[mode], self.q.get(mode)

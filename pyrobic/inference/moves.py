@@ -173,6 +173,11 @@ class Mixture:
         drained = phi.sum(-1).amin(-1) < 0.5
         return value(phi, q, stats) - whole - DRAINED * drained, share[:, 0]
 
+    def with_empty_class(self) -> Members:
+        members = self.members.select([*range(self.count), 0])
+        members.phi[-1] = 0.0
+        return members
+
     def apply(self, moves: Sequence[Move], phi: Tensor | None = None) -> Members:
         """The members after moves that share no class, made on ``phi`` in place of the current memberships."""
         phi = (self.members.phi if phi is None else phi).clone()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -27,6 +27,9 @@ Predictions hold the other classes and the other mode still, so they understate 
 
 LONG_SHOTS, LONG_ODDS = 3, 25.0
 """How many splits in each mode are tried although they are predicted to lose, and by how many nats at most."""
+
+NEIGHBOUR_TRIES = 2
+"""The splits, and the merges, from which a neighbouring class count is fitted."""
 
 COOLING_SWEEPS, FIRST_COOLNESS = 6, (0.05, 0.25)
 """A melt scales the log-odds by a factor in this range, which then rises to 1. Milder melts leave most knots."""
@@ -72,14 +75,17 @@ def renumbered(mixtures: Sequence[Mixture]) -> list[Start]:
     return [(found[ROWS], found[COLS])] if moved else []
 
 
-def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> Iterator[tuple[float, tuple[int, int], Start]]:
-    """The best guess at one class more, and at one fewer, on each side: its predicted gain, its counts, its start."""
-    for mode, (mixture, counts) in enumerate(zip(mixtures, ranges, strict=True)):
-        for count in (mixture.count + 1, mixture.count - 1):
-            if count in counts:
-                move = mixture.splits[0] if count > mixture.count else mixture.removals[0]
-                pair = (mixture.other_count, count) if mode else (count, mixture.other_count)
-                yield move.gain, pair, _made(mixtures, [[], [move]] if mode else [[move], []])
+def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range], least_gain: float) -> list[Start]:
+    """Starts with one class more or one fewer on a side, from the best moves that promise ``least_gain``."""
+    found = []
+    for mix, counts in zip(mixtures, ranges, strict=True):
+        more, fewer = mix.splits if mix.count + 1 in counts else [], mix.removals if mix.count - 1 in counts else []
+        moves = [move for move in more[:NEIGHBOUR_TRIES] + fewer[:NEIGHBOUR_TRIES] if move.gain > least_gain]
+        own = [mix.apply([move]) for move in moves]
+        if moves and moves[0].kind == "split":  # a class that is not needed would take long to drain
+            own.insert(0, mix.with_empty_class())
+        found += [(mixtures[ROWS].members, one) if mix.mode else (one, mixtures[COLS].members) for one in own]
+    return found
 
 
 def _made(mixtures: Sequence[Mixture], moves: Sequence[list[Move]]) -> Start:

@@ -35,14 +35,11 @@ class Entry(NamedTuple):
 
 
 class Referee:
-    """Runs the races of one search, and notes the best score seen for each pair of class counts."""
+    """Runs the races of one search."""
 
     def __init__(self, criterion: Criterion, max_sweeps: int) -> None:
         self.criterion, self.problem, self.max_sweeps = criterion, criterion.problem, max_sweeps
-        self.seen: dict[tuple[int, int], float] = {}
-
-    def note(self, counts: tuple[int, int], score: float) -> None:
-        self.seen[counts] = max(score, self.seen.get(counts, -math.inf))
+        self.least_pace = max(FINISHED * sum(self.problem.data.shape), 1e-3)
 
     def race(
         self, starts: Sequence[Start], bar: float = -math.inf, grace: int = 0, enough: float = math.inf
@@ -51,11 +48,8 @@ class Referee:
 
         No candidate is dropped in the first ``grace`` sweeps. After ``enough`` sweeps, the first to pass the bar wins.
         """
-        largest = max((rows.phi.numel() + cols.phi.numel() for rows, cols in starts), default=1)
-        per_batch = max(1, BATCH_CELLS // largest)
         winner = None
-        for first in range(0, len(starts), per_batch):
-            heat = starts[first : first + per_batch]
+        for heat in _batches(starts):
             winner = self._heat(heat, winner.score if winner else bar, grace, enough) or winner
             if winner and math.isfinite(bar + enough):  # heats are costly here, and the likeliest came first
                 break
@@ -63,11 +57,7 @@ class Referee:
 
     def _heat(self, starts: Sequence[Start], bar: float, grace: int, enough: float) -> Entry | None:
         problem = self.problem
-        rows, cols = (stack_sides(problem, members) for members in zip(*starts, strict=True))
-        field = start_sides(problem, (rows, cols))
-        counts = [(len(rows.phi), len(cols.phi)) for rows, cols in starts]
-        finished = max(FINISHED * sum(problem.data.shape), 1e-3)
-        sweeps, bounds = 0, None
+        field, sweeps, bounds = self._field(starts), 0, None
         while True:
             length = min(max(LEG, grace - sweeps), self.max_sweeps - sweeps)
             for left in range(length, 0, -1):
@@ -79,13 +69,11 @@ class Referee:
             before, bounds = bounds, elbo(problem, field)
             paces = ((bounds - (bounds if before is None else before)) * (LEG / max(length, 1))).tolist()
             scores = self.criterion.score(field, bounds).tolist()
-            for pair, score in zip(counts, scores, strict=True):
-                self.note(pair, score)
             leader = max(range(len(scores)), key=scores.__getitem__)
             running = [
                 index
                 for index, (score, pace) in enumerate(zip(scores, paces, strict=True))
-                if pace > finished and score + LOOKAHEAD * pace > max(bar, scores[leader])
+                if pace > self.least_pace and score + LOOKAHEAD * pace > max(bar, scores[leader])
             ]
             over = not running or sweeps >= self.max_sweeps
             if scores[leader] > bar and (over or sweeps >= enough):
@@ -93,6 +81,39 @@ class Referee:
             if over:
                 return None
             kept = sorted({leader, *running})
-            if len(kept) < len(counts):
+            if len(kept) < len(scores):
                 index = torch.tensor(kept, device=bounds.device)
-                field, bounds, counts = field.map(itemgetter(index)), bounds[index], [counts[k] for k in kept]
+                field, bounds = field.map(itemgetter(index)), bounds[index]
+
+    def converge(self, starts: Sequence[Start], max_sweeps: int) -> dict[tuple[int, int], Entry]:
+        """The best converged run at each pair of class counts. Counts at which none converges are left out."""
+        best: dict[tuple[int, int], Entry] = {}
+        for batch in _batches(starts):
+            field, counts = self._field(batch), [(len(rows.phi), len(cols.phi)) for rows, cols in batch]
+            bounds = elbo(self.problem, field)
+            for _ in range(max_sweeps):
+                field = sweep(self.problem, field)
+                before, bounds = bounds, elbo(self.problem, field)
+                paces, scores = (LEG * (bounds - before)).tolist(), self.criterion.score(field, bounds).tolist()
+                kept = []
+                for index, (pair, pace, score) in enumerate(zip(counts, paces, scores, strict=True)):
+                    bar = best[pair].score if pair in best else -math.inf
+                    if pace > self.least_pace and score + LOOKAHEAD * pace > bar:
+                        kept.append(index)
+                    elif score > bar:
+                        best[pair] = Entry(score, field.run(index), True)
+                if not kept:
+                    break
+                if len(kept) < len(counts):
+                    field, bounds, counts = field.map(itemgetter(kept)), bounds[kept], [counts[k] for k in kept]
+        return best
+
+    def _field(self, starts: Sequence[Start]) -> State:
+        rows, cols = (stack_sides(self.problem, members) for members in zip(*starts, strict=True))
+        return start_sides(self.problem, (rows, cols))
+
+
+def _batches(starts: Sequence[Start]) -> list[Sequence[Start]]:
+    largest = max((rows.phi.numel() + cols.phi.numel() for rows, cols in starts), default=1)
+    size = max(1, BATCH_CELLS // largest)
+    return [starts[first : first + size] for first in range(0, len(starts), size)]

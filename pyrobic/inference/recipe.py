@@ -42,4 +42,4 @@ class Outcome:
     draws: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw, ...), where `state` does not say it all
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of an extended Pyro model and its guide
     overrides: list[str] = field(default_factory=list)  # the methods that such a model replaces
-    seen: dict[tuple[int, int], float] = field(default_factory=dict)  # the search's best score at each pair of counts
+    seen: dict[tuple[int, int], float] = field(default_factory=dict)  # the criterion at the class counts compared

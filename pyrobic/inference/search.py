@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from operator import attrgetter
 
-from pyrobic.inference.climb import GLANCE, Climber, Found, Settings
+from pyrobic.inference.climb import GLANCE, Climber, Settings
 from pyrobic.inference.proposals import kick, melted
 from pyrobic.inference.race import Entry
 from pyrobic.inference.starts import Start, dirichlet_start, embed, given_start, spectral_starts
@@ -41,7 +41,7 @@ score_of = attrgetter("score")
 
 
 class Search(Climber):
-    def run(self) -> Found:
+    def run(self) -> Entry:
         best = self.climb_from(self.first_starts())
         if self.loose(best.state):
             best = self.look_closer(best)
@@ -49,14 +49,14 @@ class Search(Climber):
         clear_cut = self.effort <= 1 and self.doubt(best.state) <= most and self.distinct(best.state)
         if not clear_cut and (explored := self.explore(best)) is not best:
             best = self.look_closer(explored)
-        return self.finish(best)
+        return best
 
-    def refine(self, starts: Sequence[Start]) -> Found:
+    def refine(self, starts: Sequence[Start]) -> Entry:
         """Go on from the answer for a submatrix. It explores only if that left some of the classes asked for unused."""
         best = self.climb_from(starts)
         forced = [mix for mix in self.mixtures(best.state) if 1 < mix.count == self.ranges[mix.mode][0]]
         unused = any(mix.removals[0].gain > 0 for mix in forced)
-        return self.finish(self.explore(best) if unused else best)
+        return self.explore(best) if unused else best
 
     def explore(self, best: Entry) -> Entry:
         """Kick the better of ``best`` and a fresh start. On small data, also follow a second, independent line."""
@@ -87,7 +87,8 @@ class Search(Climber):
             return []
         rows, cols = (range(count, count + 1) for count in counts)
         settings = Settings((rows, cols), "elbo", 0.1, self.referee.max_sweeps)
-        state = Search(self.problem.under(relative()), settings, self.rng).run().state
+        family, _ = relative().bind(self.problem.data, {} if self.problem.family.bayesian else None)
+        state = Search(self.problem.under(family), settings, self.rng).run().state
         return [given_start(self.problem, [side.phi for side in state.sides])]
 
     def kicked(self, best: Entry, field: int, patience: int) -> Entry:

@@ -52,7 +52,7 @@ def describe_classes(fit: Estimates, mode: int) -> list[Class]:
 
 def _traits(fit: Estimates, mode: int) -> list[list[Trait]]:
     """For each class, the blocks in which pooling it with the other classes would lose the most likelihood."""
-    family, stats = fit.family.as_point(), facing(mode, fit.state.stats)
+    family, stats = fit.family.as_point(), facing(mode, fit.centring.stats(fit.state.stats))
     whole, sizes = stats.sum(0, keepdim=True), fit.class_sizes(mode)
     losses = (family.best_value(stats) + family.best_value(whole - stats) - family.best_value(whole)).numpy()
     theta = np.moveaxis(fit.theta.reshape(*fit.n_classes, -1), mode, 0)

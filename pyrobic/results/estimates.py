@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families import dirichlet
 from pyrobic.families.base import BaseFamily, tails
+from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.families.modes import margins_of
 from pyrobic.families.problem import MARGINS, Problem
 from pyrobic.inference.bridge import to_pyro
+from pyrobic.inference.gibbs import LABEL_SITES
 from pyrobic.inference.state import State
+from pyrobic.results.centring import Centring, find_centring
 from pyrobic.results.record import Record
 
 
@@ -48,18 +52,21 @@ class Estimates:
 
     @cached_property
     def theta(self) -> np.ndarray:
-        """The blocks' parameters, (J1, J2) or (J1, J2, components): posterior means under a prior."""
-        return self._mean("theta", self.family.theta(self.state.params))
+        """The blocks' parameters, (J1, J2) or (J1, J2, components): posterior means under a prior.
+
+        With margins it holds the pattern alone: each class's level is in its members' margins.
+        """
+        return _array(self.centring.theta(self.model_theta))
 
     @cached_property
     def pi1(self) -> np.ndarray:
         """The proportions of the row classes."""
-        return self._mean("pi1", dirichlet.normalise(self.state.sides[ROWS].pi))
+        return _array(self._mean("pi1", dirichlet.normalise(self.state.sides[ROWS].pi)))
 
     @cached_property
     def pi2(self) -> np.ndarray:
         """The proportions of the column classes."""
-        return self._mean("pi2", dirichlet.normalise(self.state.sides[COLS].pi))
+        return _array(self._mean("pi2", dirichlet.normalise(self.state.sides[COLS].pi)))
 
     @property
     def row_margins(self) -> np.ndarray | None:
@@ -141,22 +148,26 @@ class Estimates:
         """For SVI, the loss that ran: ``"factored"`` or ``"enumerated"``."""
         return self.record.outcome.loss
 
-    @property
+    @cached_property
     def draws(self) -> dict[str, np.ndarray]:
         """For Gibbs and for an extended model, draws of each site as (chain, draw, ...). Otherwise empty."""
-        return self.record.outcome.draws
+        draws = dict(self.record.outcome.draws)
+        if draws and self.centring.moves:
+            draws["theta"] = self._centred(draws["theta"])
+            for mode, sites in enumerate(zip(MARGIN_SITES, LABEL_SITES, strict=True)):
+                if sites[0] in draws:
+                    draws[sites[0]] = self.centring.margins(mode, *(torch.tensor(draws[at]) for at in sites)).numpy()
+        return draws
 
     @cached_property
     def selection(self) -> pd.DataFrame:
-        """The class counts tried, best first, with the best value of the criterion that the search saw at each.
+        """The chosen class counts and their neighbours, best first, with the criterion of a converged fit at each.
 
-        Counts that could not win were given up early, so their values may understate them.
+        The counts are chosen by CAVI, so the values are CAVI's whatever the method.
         """
-        name, seen = self.record.recipe.criterion, dict(self.record.outcome.seen)
-        final = self.icl if name == "icl" else self.elbo
-        # Where the final run is not on the search's own scale, all values move with the chosen one.
-        shift = final - seen.get(self.n_classes, final) if not self.family.exact or self.method != "cavi" else 0.0
-        seen = {counts: score + shift for counts, score in seen.items()} | {self.n_classes: final}
+        name, seen = self.record.recipe.criterion, self.record.outcome.seen
+        if len(seen) < 2:
+            seen = {self.n_classes: self.icl if name == "icl" else self.elbo}
         rows = [(*counts, score, counts == self.n_classes) for counts, score in seen.items()]
         table = pd.DataFrame(rows, columns=["n_row_classes", "n_col_classes", name, "chosen"])
         return table.sort_values(["chosen", name], ascending=False, ignore_index=True)
@@ -174,7 +185,8 @@ class Estimates:
         if "theta" in self.draws:
             low, high = np.quantile(self.draws["theta"], tails(mass), (0, 1))
             return low, high
-        return self.family.interval(self.state.params, mass)
+        low, high = map(self._centred, self.family.interval(self.state.params, mass))
+        return low, high
 
     def row_table(self) -> pd.DataFrame:
         """One line for each row: its ``name``, its ``class`` and the ``probability`` of that class."""
@@ -210,6 +222,15 @@ class Estimates:
     def state(self) -> State:
         return self.record.outcome.state
 
+    @property
+    def model_theta(self) -> Tensor:
+        """Theta before centring, which goes with the margins of ``state`` and with the Pyro model."""
+        return self._mean("theta", self.family.theta(self.state.params))
+
+    @cached_property
+    def centring(self) -> Centring:
+        return find_centring(self.record.modes, self.state, self.model_theta)
+
     def problem(self) -> Problem:
         return self.record.problem(self.data)
 
@@ -223,12 +244,19 @@ class Estimates:
         if not self.family.bayesian:
             raise ValueError("a fit with prior=None has point estimates and no posterior for theta: refit with a prior")
 
-    def _mean(self, site: str, otherwise: Tensor) -> np.ndarray:
-        return self.draws[site].mean((0, 1)) if site in self.draws else _array(otherwise)
+    def _mean(self, site: str, otherwise: Tensor) -> Tensor:
+        draws = self.record.outcome.draws
+        return torch.tensor(draws[site].mean((0, 1))) if site in draws else otherwise
+
+    def _centred(self, theta: np.ndarray) -> np.ndarray:
+        return self.centring.theta(torch.tensor(theta)).numpy()
 
     def _levels(self, mode: int) -> np.ndarray | None:
         phi, q = self.state.members[mode]
-        return None if q is None else _array((phi * margins_of(self.record.modes)[mode][0].moments(q)[0]).sum(0))
+        if q is None:
+            return None
+        in_class = margins_of(self.record.modes)[mode][0].moments(q)[0]
+        return _array((phi * self.centring.margins(mode, in_class, torch.arange(len(phi))[:, None])).sum(0))
 
     def _line_table(self, mode: int, phi: np.ndarray) -> pd.DataFrame:
         names = self.record.index(mode).to_flat_index()

@@ -36,6 +36,8 @@ SETTINGS = {
     "centre": Setting("centre", float, float),
     "scale": Setting("scale", float, float),
     "least_variance": Setting("floor", float, float),
+    "has_outliers": Setting("has_outliers", bool, bool),
+    "outlying_kappa": Setting("outlying_kappa", float, float),
     "discrete": Setting("discrete", bool, bool),
     "exact": Setting("exact", bool, bool),
     "origin": Setting("origin", list, list),

@@ -1,0 +1,91 @@
+"""How real cells are spread, judged so that a few columns or cells on another scale do not count."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pyrobic.data.data import Data
+
+SAMPLE = 4096
+"""Cells from which the bulk and the resolution are judged."""
+
+NEIGHBOURS, LEAST_OVERLAP = 96, 6
+"""Lines on each side from which the noise is judged, and the cells that two of them must share to be compared."""
+
+REACH = 20.0
+"""A cell is an outlier if it lies this many times as far from the median as the typical cell does."""
+
+DOMINANT = 4.0
+"""Outliers are set aside if they raise the variance by more than this factor, and lines if they so raise the noise."""
+
+
+class Bulk(NamedTuple):
+    """The cells that are not outliers: their moments, and the range in which they lie."""
+
+    mean: float
+    variance: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+def find_bulk(data: Data, sample: np.ndarray) -> Bulk:
+    """All cells, unless outliers dominate their variance."""
+    profile, median = data.profile(), float(np.median(sample))
+    distances = abs(sample - median)
+    if distances.any():  # cells at the median, such as the zeros of sparse data, say nothing of the scale
+        reach = REACH * float(np.median(distances[distances > 0]))
+        kept = sample[distances <= reach]
+        if profile.variance > DOMINANT * kept.var():
+            return Bulk(float(kept.mean()), float(kept.var()), median - reach, median + reach)
+    return Bulk(profile.mean, profile.variance)
+
+
+def resolution(sample: np.ndarray) -> float:
+    """The step between the values of tied data such as ratings, or 0 if most cells are not tied.
+
+    Rare values, such as imputed means, are passed over. So is the weight of the commonest value, often a zero.
+    """
+    values, counts = np.unique(sample, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    tied = np.cumsum(counts[order[1:]][counts[order[1:]] > 1])
+    if not len(tied) or 2 * tied[-1] < len(sample) - counts.max():
+        return 0.0
+    return float(np.diff(np.sort(values[order[: 2 + np.searchsorted(tied, 0.9 * tied[-1])]])).min())
+
+
+def noise_variance(data: Data, bulk: Bulk, scale: float) -> float:
+    """The variance within blocks in units of ``scale``, from how lines differ from those most like them; or 0."""
+    lines = [np.unique(np.linspace(0, size - 1, NEIGHBOURS).astype(int)) for size in data.shape]
+    y = data.cells.at(*np.ix_(*lines))
+    z = (np.where((y >= bulk.low) & (y <= bulk.high), y, np.nan) - bulk.mean) / scale
+    nearest = _nearest_variances(z), _nearest_variances(z.T)
+    # A column that is like no other would make every row seem noisy, and the reverse.
+    rows, cols = (~(variances > DOMINANT**2 * (_typical(variances) or math.inf)) for variances in nearest)
+    if not (rows.all() and cols.all()):
+        nearest = _nearest_variances(z[rows][:, cols]), _nearest_variances(z[rows][:, cols].T)
+    return max(map(_typical, nearest))
+
+
+def _nearest_variances(z: np.ndarray) -> np.ndarray:
+    """For each row, half the variance of its difference from the nearest other row; NaN if none overlaps with it."""
+    seen, z = (~np.isnan(z)).astype(float), np.nan_to_num(z)
+    # In torch: after a product NumPy's threads go on spinning, and would slow the fit that follows.
+    pairs = ((seen, seen), (z, seen), (z * z, seen), (z, z))
+    n, sums, squares, cross = ((torch.from_numpy(a) @ torch.from_numpy(b).T).numpy() for a, b in pairs)
+    usable = (n >= max(LEAST_OVERLAP, np.median(n))) & ~np.eye(len(z), dtype=bool)
+    n = n.clip(2)
+    variances = (squares + squares.T - 2 * cross - (sums - sums.T) ** 2 / n) / (2 * (n - 1))
+    # The nearest of many is near partly by chance: about two standard deviations of a chi-squared's cube root.
+    luck = 2 / (9 * (n.clip(LEAST_OVERLAP) - 1))
+    nearest = (variances / (1 - luck - 2 * np.sqrt(luck)) ** 3).min(1, where=usable, initial=np.inf)
+    return np.where(usable.any(1), nearest, np.nan)
+
+
+def _typical(variances: np.ndarray) -> float:
+    known = variances[~np.isnan(variances)]
+    typical = float(np.median(known)) if len(known) else 0.0
+    return typical if typical > 1e-14 else 0.0
