@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, SupportsFloat
 
 
@@ -30,11 +31,17 @@ class Meter:
         if self.listener is not None:
             self.listener(passes)
 
-    def observe(self, elbo: Callable[[], SupportsFloat]) -> float:
-        """Evaluate and note the ELBO. The work that this takes is left out of all readings."""
-        paused, passes = time.perf_counter(), self.passes
-        value = float(elbo())
-        self.readings.append(Reading(paused - self._started, passes, value))
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A context whose work is left out of all readings."""
+        began, passes = time.perf_counter(), self.passes
+        yield
         self.passes = passes
-        self._started += time.perf_counter() - paused
+        self._started += time.perf_counter() - began
+
+    def observe(self, elbo: Callable[[], SupportsFloat]) -> float:
+        """Evaluate and note the ELBO, which counts as no work."""
+        with self.paused():
+            value = float(elbo())
+        self.readings.append(Reading(time.perf_counter() - self._started, self.passes, value))
         return value

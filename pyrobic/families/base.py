@@ -281,6 +281,16 @@ class ConjugateFamily(BaseFamily):
         """The statistics after the weight. For most families that is the cell's value."""
         return Powers()
 
+    @property
+    def concentration_direction(self) -> list[float]:
+        """The change in a posterior's unconstrained parameters that narrows it and keeps its mean."""
+        return [1.0] * len(self.prior_params())
+
+    @property
+    def level_direction(self) -> float:
+        """The change in a block's first unconstrained parameter that makes up for a unit rise in a margin's."""
+        return -1.0
+
     @abstractmethod
     def estimate(self, stats: Tensor) -> Tensor:
         """The maximum-likelihood theta."""

@@ -86,6 +86,34 @@ class Contaminated(dist.TorchDistribution):
         return torch.logaddexp(usual, self.wide.log_prob(value) + math.log(self.probability))
 
 
+class PathDerivative(dist.TorchDistribution):
+    """A guide's factor whose density is that of a ``fixed`` copy, so that its score drops out of the gradient.
+
+    The score has mean zero. Without it, the gradient's noise vanishes as the factor nears the posterior
+    (Roeder, Wu and Duvenaud, 2017).
+    """
+
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    has_rsample = True
+
+    def __init__(self, factor: Any, fixed: Any) -> None:
+        self.factor, self.fixed = factor, fixed
+        super().__init__(factor.batch_shape, factor.event_shape)
+
+    @property
+    def support(self) -> Any:
+        return self.factor.support
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> PathDerivative:
+        return PathDerivative(self.factor.expand(batch_shape), self.fixed.expand(batch_shape))
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        return self.factor.rsample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.fixed.log_prob(value)
+
+
 class EventTimes(dist.TorchDistribution):
     """The number of events in a window, scored by the density of their times, which are uniform given the number."""
 

@@ -94,6 +94,10 @@ class Factors(Margin):
         return level.reciprocal()
 
     @staticmethod
+    def unconstrained(level: Tensor) -> Tensor:
+        return level.log()
+
+    @staticmethod
     def class_levels(weights: Tensor, means: Tensor, modes: list[int]) -> list[Tensor]:
         weights = weights.clamp_min(1e-100)
         counts, levels = weights * means, [means.new_ones(n) for n in means.shape]

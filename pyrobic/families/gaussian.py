@@ -200,6 +200,10 @@ class Gaussian(ConjugateFamily):
         return pull, pull * distance
 
     @property
+    def concentration_direction(self) -> list[float]:
+        return [0.0, 0.0, 1.0, 1.0]
+
+    @property
     def parameter_names(self) -> list[str]:
         return ["mean", "sd"]
 

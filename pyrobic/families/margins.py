@@ -155,6 +155,11 @@ class Margin(ABC):
     def certain(self, level: Tensor) -> Tensor:
         """The ``q`` of margins that are known to be ``level`` (..., J, lines), in standard units."""
 
+    @staticmethod
+    def unconstrained(level: Tensor) -> Tensor:
+        """A margin on the scale on which margins add up."""
+        return level
+
     @property
     def unit(self) -> float:
         """One standard unit, in the data's units."""

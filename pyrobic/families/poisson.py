@@ -86,6 +86,10 @@ class Poisson(ConjugateFamily):
         return torch.full_like(theta, self.hyper["shape"] * self.bayesian), theta * (self.hyper["rate"] * self.bayesian)
 
     @property
+    def level_direction(self) -> float:
+        return 1.0 if self.bayesian else -1.0  # a posterior's first parameter is its rate
+
+    @property
     def parameter_names(self) -> list[str]:
         return ["rate"]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from pyrobic.families.modes import ModeWithFittedMargin
 from pyrobic.families.problem import Problem
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.state import Members, Side, State, facing, log_proportions, make_side
+
+MAX_SWEEPS, TOL = 2000, 1e-7
+"""The defaults of ``max_iter`` and ``tol``."""
 
 NEGLIGIBLE = 1e-30
 """Memberships below this become 0. In float32 they would be denormal, which halves the speed of a product."""
@@ -104,8 +108,9 @@ def run(
     max_iter: int,
     tol: float,
     step: Callable[[Problem, State], State] = sweep,
+    enough: float = math.inf,
 ) -> Run:
-    """Sweep until the ELBO gains less than ``tol`` nats a line and the memberships have settled."""
+    """Sweep until the ELBO gains less than ``tol`` nats a line and the memberships have settled, or is ``enough``."""
     trace = [problem.meter.observe(partial(elbo, problem, state))]
     least_gain = tol * sum(problem.data.shape)
     for _ in range(max_iter):
@@ -113,6 +118,8 @@ def run(
         trace.append(problem.meter.observe(partial(elbo, problem, state)))
         if tol > 0 and stalled(trace, least_gain) and settled(previous, state):
             return Run(state, trace, True)
+        if trace[-1] > enough:
+            break
     return Run(state, trace, False)
 
 

@@ -5,7 +5,7 @@ The search runs on the bins. This finishes its answer on the cells themselves, s
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import torch
@@ -96,6 +96,11 @@ class Cellwise:
         for start in range(0, len(self.pair), step):
             pair = self.pair[start : start + step]
             yield slice(start, start + step), slice(int(pair[0]), int(pair[-1]) + 1), pair - pair[0]
+
+
+def sweep_for(problem: Problem) -> Callable[..., State]:
+    """The sweep that is exact for this problem."""
+    return cavi.sweep if problem.family.exact else Cellwise(problem).sweep
 
 
 def full_elbo(problem: Problem, state: State) -> tuple[float, State]:

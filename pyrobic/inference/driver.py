@@ -13,7 +13,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
-from pyrobic.inference.cellwise import Cellwise, on_cells
+from pyrobic.inference.cellwise import on_cells, sweep_for
 from pyrobic.inference.climb import Found, Settings
 from pyrobic.inference.coarse import find_best
 from pyrobic.inference.criteria import CRITERIA
@@ -86,9 +86,8 @@ def _all_occupied(state: State) -> bool:
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
-    step = cavi.sweep if problem.family.exact else Cellwise(problem).sweep
-    together = recipe.update_order == "simultaneous"
-    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, partial(step, together=together)))
+    step = partial(sweep_for(problem), together=recipe.update_order == "simultaneous")
+    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, step))
 
 
 def run_chains(problem: Problem, recipe: Recipe, state: State) -> Outcome:

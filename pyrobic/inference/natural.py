@@ -17,14 +17,17 @@ from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.schedule import Schedule
+from pyrobic.inference.schedule import Progress, Watch
 from pyrobic.inference.state import Members, State, facing
 
 BATCHES, LEAST_BATCH = 8, 32
 """By default the lines of each mode make this many minibatches, of at least this many lines."""
 
 DECAY = 0.5
-"""The default step size starts by remembering half an epoch, and falls by this factor each time the ELBO stalls."""
+"""The default step size starts by remembering half an epoch, and falls by this factor when its noise stalls the ELBO."""
+
+MEMORY = 4.0
+"""The step size stays above this over the number of steps so far, or the run could never forget its start."""
 
 UNSETTLED = 0.3
 """While the memberships change by more than this share of their spread in an epoch, a flat ELBO is no stall."""
@@ -37,8 +40,8 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     counts = [math.ceil(total / size) for total, size in zip(shape, sizes, strict=True)]
     batches = [_batches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
     per_epoch = max(counts)
-    rate, schedule = recipe.step_size or min(1.0, 2 / per_epoch), Schedule(recipe.tol * sum(shape))
-    scored = state
+    rate, watch = recipe.step_size or min(1.0, 2 / per_epoch), Watch(recipe.tol * sum(shape))
+    scored, progress = state, Progress.RISING
 
     def score() -> float:
         nonlocal scored
@@ -46,15 +49,17 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         return value
 
     trace = [problem.meter.observe(score)]
-    while len(trace) <= recipe.max_iter and not schedule.converged:
+    while len(trace) <= recipe.max_iter and progress is not Progress.CONVERGED:
         before, state = state, state.map(torch.clone)  # the steps write into it
         for _ in range(per_epoch):
             state = _step(problem, state, [next(lines) for lines in batches], rate)
         state = cavi.recentre(problem, state)
         trace.append(problem.meter.observe(score))
-        if cavi.settled(before, state, UNSETTLED) and schedule.stalled(trace[-1]) and recipe.step_size is None:
-            rate *= DECAY
-    return Outcome(scored, trace, schedule.converged)
+        if cavi.settled(before, state, UNSETTLED) and watch.stalled(len(trace), trace[-1]):
+            progress = watch.by_cavi(problem, scored)
+            if progress is Progress.NOISY and recipe.step_size is None:
+                rate = max(rate * DECAY, min(rate, MEMORY / (per_epoch * len(trace))))
+    return Outcome(scored, trace, progress is Progress.CONVERGED)
 
 
 def _batches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

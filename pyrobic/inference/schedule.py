@@ -1,29 +1,64 @@
-"""When a stochastic method should take smaller steps, and when it should stop."""
+"""When a stochastic method should take smaller steps, and when it has converged."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from enum import Enum, auto
 
-STALLS = 6
-"""A run has converged once the ELBO has stalled this many times, each time at a smaller step size."""
+from pyrobic.families.problem import Problem
+from pyrobic.inference import cavi
+from pyrobic.inference.cellwise import on_cells, sweep_for
+from pyrobic.inference.state import State
+from pyrobic.meter import Meter
+
+NOISE_SWEEPS, NOISE_SHARE = 8, 0.5
+"""One sweep undoes noise. So the steps are too large if it gains this share of what that many sweeps gain."""
+
+LEAST_STALLS = 6
+"""Where CAVI cannot judge a run, its ELBO must have stalled this many times."""
 
 
-class Schedule:
-    """Steps stay large while the ELBO rises. Once their noise hides the rise, they must shrink."""
+class Progress(Enum):
+    RISING = auto()  # the ELBO still rises, if slowly: the steps must keep their size
+    NOISY = auto()  # the noise of the steps holds the ELBO down: they must shrink
+    CONVERGED = auto()
 
-    def __init__(self, least_gain: float) -> None:
-        self.least_gain, self.stalls = least_gain, 0
+
+class Watch:
+    """Follows a run's ELBO. It has converged once less than ``tolerance`` nats are left to gain."""
+
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance, self.n_stalls = tolerance, 0
         self._recent = [-math.inf, -math.inf]
+        self._trace: dict[int, float] = {}
 
-    @property
-    def converged(self) -> bool:
-        return self.stalls >= STALLS
-
-    def stalled(self, elbo: float) -> bool:
-        """Note the latest ELBO. It has stalled if it beats neither of the two before it."""
+    def stalled(self, step: int, elbo: float) -> bool:
+        """Note the latest ELBO. It has stalled if it beats neither of the two before it by the tolerance."""
         if not math.isfinite(elbo):
             raise FloatingPointError("the ELBO is no longer a number: try a smaller step_size")
-        stalled = self.least_gain > 0 and elbo < min(self._recent) + self.least_gain
+        stalled = self.tolerance > 0 and elbo < min(self._recent) + self.tolerance
         self._recent = [elbo, -math.inf] if stalled else [elbo, self._recent[0]]
-        self.stalls += stalled
+        self._trace[step], self.n_stalls = elbo, self.n_stalls + stalled
         return stalled
+
+    def by_cavi(self, problem: Problem, state: State) -> Progress:
+        """Judge the latest ELBO by what CAVI can still gain from its ``state``. Nothing of that CAVI run is kept."""
+        elbo = self._trace[max(self._trace)]
+        enough = elbo + self.tolerance
+        with problem.meter.paused():
+            problem = replace(problem, meter=Meter())
+            step, start = sweep_for(problem), on_cells(problem, cavi.start(problem, *state.members))
+            first = run = cavi.run(problem, start, NOISE_SWEEPS, cavi.TOL, step)
+            if not run.converged and run.trace[-1] < enough:
+                run = cavi.run(problem, run.state, cavi.MAX_SWEEPS, cavi.TOL, step, enough)
+        if run.converged and run.trace[-1] < enough:
+            return Progress.CONVERGED
+        return Progress.NOISY if first.trace[1] - elbo > NOISE_SHARE * (first.trace[-1] - elbo) else Progress.RISING
+
+    def by_trace(self) -> Progress:
+        """Where CAVI does not apply: whether the second half of the steps gained less than the tolerance."""
+        half = max(self._trace) / 2
+        early = max((elbo for step, elbo in self._trace.items() if step <= half), default=-math.inf)
+        flat = self.n_stalls >= LEAST_STALLS and max(self._trace.values()) < early + self.tolerance
+        return Progress.CONVERGED if flat else Progress.RISING

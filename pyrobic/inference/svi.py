@@ -14,7 +14,7 @@ from pyrobic.inference import cavi
 from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
 from pyrobic.inference.cellwise import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.schedule import Schedule
+from pyrobic.inference.schedule import Progress, Watch
 from pyrobic.inference.state import Members, State
 from pyrobic.randomness import seeded
 
@@ -34,10 +34,10 @@ FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
 """How far a logit may lie below its line's largest, at the start and later. Beyond that its gradient vanishes."""
 
 CHECK_STEPS = 12
-"""Steps between two evaluations of the full-data ELBO, at a full batch."""
+"""Steps in the first rounds, at a full batch. After each round the full-data ELBO is evaluated."""
 
-DECAY, PATIENCE = 0.4, 1.3
-"""Each time the ELBO stalls, the step sizes fall by the first factor, and the wait for a gain grows by the second."""
+PATIENCE = 1.5
+"""Each time the ELBO stalls, the rounds grow by this factor, so that more of their noise is averaged out."""
 
 DRAWS, ELBO_DRAWS = 1000, 16
 """For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
@@ -76,27 +76,44 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         if recipe.max_iter:
             optimiser.bound_logits(FIRST_LOGIT)
         due = interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
-        schedule = Schedule(recipe.tol * sum(model.shape))
+        watch, progress = Watch(recipe.tol * sum(model.shape)), Progress.RISING
         for step in range(1, recipe.max_iter + 1):
             svi.step(batch)
             if name == "enumerated":
                 problem.meter.count(2 * share)
             if step < min(due, recipe.max_iter):
                 continue
+            optimiser.end_round()
+            if not extended:
+                _move_levels(model, guide, optimiser)
             trace.append(problem.meter.observe(score))
-            if schedule.stalled(trace[-1]):
-                optimiser.slow_down(DECAY)
+            if watch.stalled(step, trace[-1]):
+                guide.path_derivative = True  # far from the optimum it would add noise
                 interval = math.ceil(interval * PATIENCE)
-            due += interval
-            if schedule.converged:
+                progress = watch.by_trace() if extended else watch.by_cavi(problem, state)
+            if progress is Progress.CONVERGED:
                 break
+            due += interval
+        converged = progress is Progress.CONVERGED
         if not extended:
-            return Outcome(state, trace, schedule.converged, name)
+            return Outcome(state, trace, converged, name)
         members = [Members(*pair) for pair in guide.members()]
         draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
         parameters = parameters_of(model, guide)
     state = cavi.start(problem, members[ROWS], members[COLS])
-    return Outcome(state, trace, schedule.converged, name, draws, parameters, model.overrides(*CHANGEABLE))
+    return Outcome(state, trace, converged, name, draws, parameters, model.overrides(*CHANGEABLE))
+
+
+def _move_levels(model: Any, guide: Any, optimiser: Any) -> None:
+    """Divide each class's level between its margins and its blocks as the priors prefer.
+
+    That changes no cell's distribution. The likelihood's noise would hide the faint gradient in this direction.
+    """
+    for mode, (margin, _) in model.margins.items():
+        if margin.fitted:
+            state = read_guide(model, guide)
+            move = margin.best_move(*cavi.level_terms(model.problem, mode, state, model.family.theta(state.params)))
+            optimiser.move_level(mode, margin.unconstrained(move))
 
 
 def _terms(model: Any, lines: tuple[int, ...]) -> int:

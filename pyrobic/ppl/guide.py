@@ -18,6 +18,7 @@ from torch.distributions import constraints
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi
+from pyrobic.families.distributions import PathDerivative
 from pyrobic.families.margins import MARGIN_SITES
 from pyrobic.ppl.model import Batch, BiclusterModel
 from pyrobic.ppl.module import LocalModule, local_parameters
@@ -46,6 +47,8 @@ class MeanFieldGuide(LocalModule):
 
     pi1_posterior: Any
     pi2_posterior: Any
+    path_derivative = False
+    """Whether gradients reach the conjugate factors only through their draws. That suits the plain ELBO alone."""
 
     def __init__(
         self,
@@ -89,9 +92,9 @@ class MeanFieldGuide(LocalModule):
         if self.auto is not None:
             self.auto()
         elif family.bayesian:
-            pyro.sample("theta", family.posterior(family.clamp(self.theta_posterior)).to_event(2))
-            pyro.sample("pi1", dist.Dirichlet(self.pi1_posterior))
-            pyro.sample("pi2", dist.Dirichlet(self.pi2_posterior))
+            pyro.sample("theta", self._factor(family.posterior, family.clamp(self.theta_posterior)).to_event(2))
+            pyro.sample("pi1", self._factor(dist.Dirichlet, self.pi1_posterior))
+            pyro.sample("pi2", self._factor(dist.Dirichlet, self.pi2_posterior))
         if only_globals:
             return [(self.logits(mode), self.margin_q(mode)) for mode in (ROWS, COLS)]
         for mode, plate in enumerate(model.plates(batch)):
@@ -133,7 +136,12 @@ class MeanFieldGuide(LocalModule):
         """The margins of these lines, given that they are in these classes."""
         margin = self.model.margins[mode][0]
         mean, variance = (moment[classes, lines] for moment in margin.moments(q))
-        return margin.posterior(mean, variance) if self.model.family.bayesian else dist.Delta(mean)
+        return self._factor(margin.posterior, mean, variance) if self.model.family.bayesian else dist.Delta(mean)
+
+    def _factor(self, make: Callable[..., Any], *parameters: Tensor) -> Any:
+        if not self.path_derivative:
+            return make(*parameters)
+        return PathDerivative(make(*parameters), make(*(parameter.detach() for parameter in parameters)))
 
 
 def _step_three(model: BiclusterModel, given: Sequence[Any], seed: int) -> tuple[list, list[Tensor], Tensor]:
