@@ -48,7 +48,7 @@ def held_out_losses(y, seed):
     fit = pyrobic.fit(training, "bernoulli", seed=seed)
     ones = rasch(training)[rows, cols]
     return {
-        "pyrobic": -fit.log_predictive(rows, cols, y[rows, cols]).mean(),
+        "pyrobic": -fit.log_predictive(rows, cols, y[rows, cols], by="position").mean(),
         "rasch": -np.log(np.where(y[rows, cols] == 1, ones, 1 - ones)).mean(),
         "n_classes": fit.n_classes,
     }

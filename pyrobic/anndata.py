@@ -9,6 +9,7 @@ import pandas as pd
 
 from pyrobic.api.fitting import fit
 from pyrobic.api.result import Fit
+from pyrobic.data.containers import as_array, main_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
@@ -99,11 +100,9 @@ def _check(adata: Any, key: Any) -> None:
 def _kept_variables(adata: AnnData, mask: Any) -> np.ndarray:
     if isinstance(mask, str) and mask not in adata.var:
         raise ValueError(f"mask_var: adata.var has no column {mask!r}, only {list(adata.var)}")
-    kept = (
-        np.ones(adata.n_vars, bool)
-        if mask is None
-        else np.array(list(adata.var[mask] if isinstance(mask, str) else mask))
-    )
+    if mask is None:
+        return np.ones(adata.n_vars, bool)
+    kept = np.array(as_array(adata.var[mask] if isinstance(mask, str) else mask, "mask_var").tolist())
     if kept.dtype != bool or kept.shape != (adata.n_vars,) or not kept.any():
         raise ValueError(f"mask_var must be true or false for each of {adata.n_vars} variables, and true for some")
     return kept
@@ -112,11 +111,7 @@ def _kept_variables(adata: AnnData, mask: Any) -> np.ndarray:
 def _matrix(adata: AnnData, layer: str | None, kept: np.ndarray) -> Any:
     if layer is not None and layer not in adata.layers:
         raise ValueError(f"layer: adata has no layer {layer!r}, only {list(adata.layers)}")
-    matrix = adata.X if layer is None else adata.layers[layer]
-    if matrix is None:
-        raise ValueError(f"adata has no X: choose a layer from {list(adata.layers)}")
-    if adata.isbacked and layer is None:
-        matrix = matrix[:]
+    matrix = main_matrix(adata, "adata") if layer is None else adata.layers[layer]
     return matrix if kept.all() else matrix[:, kept]
 
 

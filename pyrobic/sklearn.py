@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.api.fitting import fit
+from pyrobic.data.containers import is_dask, unpack
 from pyrobic.data.data import Data
 from pyrobic.families.registry import get_family
 
@@ -151,13 +152,17 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         return tags
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """``X`` once scikit-learn has noted or checked its columns. Tables keep their names; Dask stays lazy."""
-        as_it_is = isinstance(X, Data) or hasattr(X, "dask")
+        """``X`` once scikit-learn has noted or checked its columns. It keeps its names and masks; Dask stays lazy."""
+        if isinstance(X, Data):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        given = unpack(X, "X")
+        named = any(names is not None for names in given.names)
+        if len(given.shape) == 2 and (named or given.fill != 0 or is_dask(given.values)):
+            header = pd.DataFrame(np.empty((0, given.shape[1])), columns=given.names[1])
+            validate_data(self, header, reset=reset, skip_check_array=True)
+            return given
         dtype = None if get_family(self.family).discrete else "numeric"  # discrete values may be text
-        checked = validate_data(
-            self, X, reset=reset, skip_check_array=as_it_is, accept_sparse="csr", dtype=dtype, ensure_all_finite=False
-        )
-        return X if isinstance(X, pd.DataFrame) else checked
+        return validate_data(self, given.values, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite=False)
 
     def _method(self) -> str:
         if self.method not in NORMALISATIONS:

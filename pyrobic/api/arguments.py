@@ -7,7 +7,11 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from pyrobic.data.names import by_name, match_names
+import numpy as np
+import pandas as pd
+
+from pyrobic.data.containers import unpack
+from pyrobic.data.names import by_name, has_names, match_names
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi, count_ranges, fixed_counts
 from pyrobic.families.problem import Problem
@@ -102,10 +106,7 @@ def _checked_init(problem: Problem, init: Any, n_classes: Any) -> tuple[str, Any
             raise ValueError(f"init is a fit of data with shape {earlier.shape}, but data has shape {shape}")
         same_order = True
         for mode, (ours, theirs) in enumerate(zip(problem.data.names, earlier.record.names, strict=True)):
-            if ours is not None and theirs is not None and by_name(ours, theirs) and not ours.equals(theirs):
-                order = match_names(theirs, ours, "the lines of init")
-                if (order < 0).any():
-                    raise ValueError(f"init is a fit that has no line named {str(ours[order < 0][0])!r}")
+            if (order := _init_order(ours, theirs, "init is a fit that")) is not None:
                 init[mode], same_order = init[mode][order], False
         # Its margins carry over only to the same model of the same data.
         pairs = list(zip(problem.modes, earlier.record.modes, strict=True))
@@ -114,8 +115,26 @@ def _checked_init(problem: Problem, init: Any, n_classes: Any) -> tuple[str, Any
     elif not isinstance(init, tuple | list) or len(init) != 2:
         raise ValueError("init must be 'search', 'dirichlet', 'spectral', a pair (phi1, phi2) or a Fit")
     counts = (None, None) if n_classes is None else fixed_counts(n_classes, shape)
-    phis = [checked_phi(init[mode], shape[mode], counts[mode], f"init's phi{mode + 1}") for mode in (ROWS, COLS)]
+    phis = [_given_phi(init[mode], problem, mode, counts[mode]) for mode in (ROWS, COLS)]
     return name, state or phis, [phi.shape[1] for phi in phis]
+
+
+def _given_phi(given: Any, problem: Problem, mode: int, count: int | None) -> np.ndarray:
+    argument = f"init's phi{mode + 1}"
+    start = unpack(given, argument)
+    phi = checked_phi(start, problem.data.shape[mode], count, argument)
+    order = _init_order(problem.data.names[mode], start.names[0], argument) if has_names(start.names[0]) else None
+    return phi if order is None else phi[order]
+
+
+def _init_order(ours: pd.Index | None, theirs: pd.Index | None, subject: str) -> np.ndarray | None:
+    """Where each of the data's lines lies in a start, or None if they go by position."""
+    if ours is None or theirs is None or not by_name(ours, theirs) or ours.equals(theirs):
+        return None
+    order = match_names(theirs, ours, "the lines of init")
+    if (order < 0).any():
+        raise ValueError(f"{subject} has no line named {str(ours[order < 0][0])!r}")
+    return order
 
 
 def _with_known(problem: Problem, ranges: tuple[range, range]) -> tuple[range, range]:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 from pyrobic.api.arguments import whole
+from pyrobic.data.containers import as_floats
+from pyrobic.data.exposure import refuse_vector_on_square
 from pyrobic.families.registry import get_family
 from pyrobic.limits import MAX_STORED, check_shape
 from pyrobic.randomness import checked_seed, seeded
@@ -62,7 +64,7 @@ def simulate(
     seed
         Seeds the draws.
     exposure
-        For counts: anything that broadcasts to ``shape``.
+        For counts: anything that broadcasts to ``shape``, except a vector if that is square.
     """
     family, rng = get_family(family), np.random.default_rng(checked_seed(seed))
     if np.shape(shape) != (2,):
@@ -73,7 +75,7 @@ def simulate(
         raise ValueError(f"shape {shape} has more cells than the limit of {MAX_STORED:,}")
     if not 0 < observed_rate <= 1:
         raise ValueError(f"observed_rate must lie above 0 and at most at 1, not {observed_rate!r}")
-    blocks = family.checked_theta(theta)
+    blocks = family.checked_theta(as_floats(theta, "theta"))
     rows, cols = (
         rng.choice(count, size, p=_proportions(pi, count, name))
         for pi, count, size, name in zip((pi1, pi2), blocks.shape[:2], shape, ("pi1", "pi2"), strict=True)
@@ -92,7 +94,7 @@ def simulate(
 
 
 def _proportions(pi: Any, count: int, name: str) -> np.ndarray:
-    pi = np.full(count, 1 / count) if pi is None else np.asarray(pi, np.float64)
+    pi = np.full(count, 1 / count) if pi is None else as_floats(pi, name)
     if pi.shape != (count,) or not (pi >= 0).all() or not abs(pi.sum() - 1) < 1e-6:
         raise ValueError(f"{name} must hold {count} probabilities that sum to 1, one for each class of theta")
     return pi / pi.sum()
@@ -101,7 +103,8 @@ def _proportions(pi: Any, count: int, name: str) -> np.ndarray:
 def _exposure(exposure: Any, family: Any, shape: tuple[int, int]) -> np.ndarray:
     if not family.takes_exposure:
         raise ValueError(f"exposure does not apply to the {family.name} family")
-    exposure = np.asarray(exposure, np.float64)
+    exposure = as_floats(exposure, "exposure")
+    refuse_vector_on_square(exposure.shape, shape)
     if not ((exposure >= 0) & (exposure < np.inf)).all():
         raise ValueError("exposure must be finite and not negative")
     try:

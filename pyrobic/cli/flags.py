@@ -59,6 +59,8 @@ MODEL: Flags = {
     "progress": flag("whether to show a bar (default: on long work in a terminal)", action=BooleanOptionalAction),
 }
 
+BY: Flags = {"by": flag("what whole numbers that stand for rows or columns are", choices=("name", "position"))}
+
 FITTING: Flags = {
     "method": flag("how to fit (default: cavi)", choices=("cavi", "svi", "natural", "gibbs")),
     "criterion": flag("what chooses the class counts", choices=("elbo", "icl")),
@@ -66,6 +68,7 @@ FITTING: Flags = {
     "tol": flag("the gain in the ELBO, for each row and column, at which to stop", "X", type=float),
     "known_rows": flag("row classes to hold fixed: a table with the columns name and class", "FILE"),
     "known_cols": flag("the same for columns", "FILE"),
+    **BY,
     "batch_size": flag("svi and natural: the rows and columns of a minibatch", "RxC", type=values.pair),
     "step_size": flag("svi and natural: the step size", "X", type=float),
     "chains": flag("gibbs: the number of chains", "N", type=int),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -47,6 +48,13 @@ def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
     return arguments
 
 
+def as_lines(names: pd.Series) -> pd.Index:
+    """A file's column of lines. Text cannot show whether 17 is a name or a position, so it is passed on as a number."""
+    lines = pd.Index(names.map(unescape), object)
+    numbers = all(re.fullmatch("0|[1-9][0-9]{0,17}", line) for line in lines.unique())
+    return lines.astype("int64") if numbers else lines
+
+
 def _known_labels(path: str, encoding: str | None) -> pd.Series:
     """Class numbers by name. Classes that are words are numbered in alphabetical order."""
     with reading(path) as file:
@@ -54,7 +62,7 @@ def _known_labels(path: str, encoding: str | None) -> pd.Series:
         if not {"name", "class"} <= set(map(str.lower, table.header)):
             raise ValueError(f"known classes need the columns name and class, not {', '.join(table.header)}")
         names, classes = (as_names(table.column(label, label)) for label in ("name", "class"))
-    labels = classes.set_axis(names.map(unescape)).map(table.notation.meaning).dropna()
+    labels = classes.set_axis(as_lines(names)).map(table.notation.meaning).dropna()
     if all(isinstance(label, float) for label in labels):
         return labels
     codes, words = pd.factorize(labels.astype(str), sort=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyrobic.cli import values
-from pyrobic.cli.flags import FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
+from pyrobic.cli.flags import BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
 from pyrobic.version import __version__
 
 DATA_HELP = "CSV, TSV, Excel, Parquet, MatrixMarket, a Cell Ranger folder, .npy, .npz or .h5ad"
@@ -80,6 +80,7 @@ def _predict(parser: ArgumentParser) -> None:
     task("--cells", metavar="FILE", help="predict the cells that this table lists, under row and col")
     task("--impute", metavar="FILE", help="fill in the missing cells of this matrix, which is the one that was fitted")
     _add_output(parser, "FILE", "the CSV file to write (default: standard output)")
+    add_flags(parser, "with --cells (needed only if names are whole numbers)", BY)
     _add_reading(parser)
 
 

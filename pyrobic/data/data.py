@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, KeysView, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrobic.data import long
-from pyrobic.data.convert import convert
+from pyrobic.data import events, long
+from pyrobic.data.containers import as_array
+from pyrobic.data.convert import convert, unpack_matrix
 from pyrobic.data.exposure import align_exposure
 from pyrobic.data.names import has_names
 from pyrobic.data.powers import Powers
@@ -39,11 +40,13 @@ class Data:
     Parameters
     ----------
     values
-        An ndarray, tensor, DataFrame, SciPy sparse matrix or Dask array. NaN means missing.
+        An array, tensor, data frame, sparse matrix, ``DataArray``, ``AnnData`` or Dask array. NaN, a null or a mask
+        means missing.
     row_names, col_names
-        Names for the lines. A DataFrame brings its own.
+        Names for the lines. A data frame, ``DataArray`` or ``AnnData`` brings its own.
     exposure
-        A matrix, or anything that broadcasts to one. A DataFrame or Series is matched by name.
+        A matrix, or anything that broadcasts to one. If it has names, it is matched by them. On a square matrix, a
+        vector without names must be given the shape (rows, 1) or (1, columns).
     unlisted
         Whether the absent cells of sparse input are ``"zero"`` (the default) or ``"missing"``.
     """
@@ -57,8 +60,7 @@ class Data:
         exposure: Any = None,
         unlisted: str | None = None,
     ) -> None:
-        self.cells, self.levels = convert(values, unlisted)
-        own = (values.index, values.columns) if isinstance(values, pd.DataFrame) else (None, None)
+        self.cells, self.levels, own = convert(values, unlisted)
         self.names: tuple[pd.Index | None, pd.Index | None] = (
             own[ROWS] if row_names is None else _checked_names(row_names, self.shape[ROWS], "row_names"),
             own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
@@ -69,7 +71,7 @@ class Data:
     @classmethod
     def from_long(
         cls,
-        table: pd.DataFrame,
+        table: Any,
         row: Hashable,
         col: Hashable,
         value: Hashable,
@@ -83,7 +85,7 @@ class Data:
         Parameters
         ----------
         table
-            The table. Rows and columns keep the order in which they first appear in it.
+            A data frame of pandas, Polars or Arrow. Rows and columns keep the order in which they first appear.
         row, col, value
             The table's columns that hold each cell's row name, column name and value.
         unlisted
@@ -101,7 +103,7 @@ class Data:
 
     @classmethod
     def from_events(
-        cls, table: pd.DataFrame, row: Hashable, col: Hashable, time: Hashable, *, window: Any, unit: str = "1D"
+        cls, table: Any, row: Hashable, col: Hashable, time: Hashable, *, window: Any, unit: Any = "1D"
     ) -> Data:
         """Count the events of each pair in a log, for the ``"poisson_process"`` family.
 
@@ -110,14 +112,14 @@ class Data:
         table
             One line for each event.
         row, col, time
-            The table's columns that hold each event's row name, column name and time (a number or a date).
+            The table's columns that hold each event's row name, column name and time (a number, date or duration).
         window
             When events were recorded: ``(start, end)``, a length, or a Series of lengths indexed by row name.
             An event outside the window is an error.
         unit
-            For dates, the unit of time in which intensities are given.
+            For dates and durations, the unit of time in which intensities are given. A number beside them counts in it.
         """
-        pivot = long.count_events(table, row, col, time, window, unit)
+        pivot = events.count_events(table, row, col, time, window, unit)
         return cls(pivot.values, row_names=pivot.rows, col_names=pivot.cols, exposure=pivot.exposure)
 
     @property
@@ -268,6 +270,10 @@ def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Dat
 
 def as_new_data(data: Any, exposure: Any, unlisted: str | None, fitted: str) -> Data:
     """Data for an existing fit. Unless the caller says otherwise, unlisted cells mean what they meant there."""
+    if not isinstance(data, Data):
+        data = unpack_matrix(data)
+        if data.fill is None and fitted == "missing":
+            unlisted = unlisted or fitted
     new = as_data(data, exposure, unlisted)
     if unlisted is not None or fitted == "zero" or not new.cells.unlisted_zeros:
         return new
@@ -277,6 +283,10 @@ def as_new_data(data: Any, exposure: Any, unlisted: str | None, fitted: str) -> 
 
 
 def _checked_names(names: Any, length: int, argument: str) -> pd.Index:
+    if not isinstance(names, pd.Index | pd.Series | Sequence):
+        names = list(names) if isinstance(names, KeysView) else as_array(names, argument)
+        if np.ndim(names) != 1:
+            raise ValueError(f"{argument} must be a list of names, not of shape {np.shape(names)}")
     if len(names) != length:
         raise ValueError(f"{argument} has {len(names)} names for {length} lines")
     return pd.Index(names)

@@ -6,39 +6,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-import torch
 
-from pyrobic.data.convert import convert
+from pyrobic.data.containers import Unpacked, refuse_text
+from pyrobic.data.convert import convert, unpack_matrix
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.names import by_name, match_names
+from pyrobic.data.names import by_name, has_names, match_names
 from pyrobic.data.storage import COLS, LINES, ROWS, Storage
 
 if TYPE_CHECKING:
     from pyrobic.data.data import Data
 
+BOTH_SPELLINGS = (
+    "pass exposure[:, None], of shape (rows, 1), for one value for each row, "
+    "or exposure[None, :], of shape (1, columns), for one for each column"
+)
+
 
 def align_exposure(exposure: Any, data: Data) -> Storage:
     """``exposure`` as a matrix of the data's shape. Names are matched where both have them."""
-    if isinstance(exposure, pd.Series):
-        exposure = _series_as_matrix(exposure, data)
-    names: tuple[pd.Index | None, ...] = (None, None)
     if isinstance(exposure, type(data)):
         cells, levels, names = exposure.cells, exposure.levels, exposure.names
     else:
-        if isinstance(exposure, pd.DataFrame):
-            names = (exposure.index, exposure.columns)
-        elif isinstance(exposure, torch.Tensor):
-            exposure = exposure.reshape(1, -1) if exposure.ndim < 2 else exposure
-        elif not sp.issparse(exposure) and np.ndim(exposure) < 2:
-            exposure = np.atleast_2d(exposure)
+        matrix = _as_matrix(unpack_matrix(exposure, "exposure"), data)
         try:
-            cells, levels = convert(exposure, None)
+            cells, levels, names = convert(matrix, None)  # type: ignore[assignment]
         except ValueError as error:
             raise ValueError(str(error).replace("data", "exposure", 1)) from error
-    if levels is not None:
-        text = next(level for level in levels if not isinstance(level, int | float))
-        raise ValueError(f"exposure must hold numbers, but it holds {text!r}")
+    refuse_text(levels, "exposure")
 
     order = [_order(names[mode], data, mode, cells.shape[mode]) for mode in (ROWS, COLS)]
     if any(lines is not None for lines in order):
@@ -51,6 +45,25 @@ def align_exposure(exposure: Any, data: Data) -> Storage:
         f"exposure has shape {cells.shape}, which does not broadcast to the data's shape {data.shape}; "
         f"one value for each row needs shape ({data.shape[0]}, 1)"
     )
+
+
+def refuse_vector_on_square(exposure: tuple[int, ...], cells: tuple[int, ...]) -> None:
+    """Raise if an exposure of this shape could hold one value for each row as well as one for each column."""
+    if len(exposure) == 1 and cells == exposure * 2 and exposure[0] > 1:
+        raise ValueError(f"exposure has {exposure[0]} values, as many as the rows and as the columns: {BOTH_SPELLINGS}")
+
+
+def _as_matrix(exposure: Unpacked, data: Data) -> Unpacked:
+    if exposure.fill is None:  # a cell without an exposure tells nothing, and is refused if it counts anything
+        exposure = exposure._replace(fill=0.0)
+    if len(exposure.shape) > 1:
+        return exposure
+    values, names = exposure.dense("exposure"), exposure.names[0] if exposure.shape else None
+    if names is None:
+        refuse_vector_on_square(exposure.shape, data.shape)
+        return Unpacked(np.atleast_2d(values), (None, None))
+    mode = _named_side(names, data)
+    return Unpacked(values[match_names(names, data.index(mode), "exposure")], (None,)).as_line(1 - mode)
 
 
 def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.ndarray | None:
@@ -70,18 +83,25 @@ def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.nda
     return positions
 
 
-def _series_as_matrix(series: pd.Series, data: Data) -> Any:
-    covers = [set(map(str, data.index(mode))) <= set(map(str, series.index)) for mode in (ROWS, COLS)]
-    if all(covers):
-        covers = [len(series) == n for n in data.shape]
-    if sum(covers) != 1:
+def _named_side(names: pd.Index, data: Data) -> int:
+    """The mode for whose lines a vector with these names holds the exposures."""
+    known = set(map(str, names))
+    sides = [mode for mode in (ROWS, COLS) if known.issuperset(map(str, data.index(mode)))]
+    if sides and data.shape == (1, 1):
+        return sides[0]
+    if len(sides) == 2:
+        titled = [mode for mode in sides if names.name is not None and data.index(mode).name == names.name]
+        sides = titled or [mode for mode in sides if len(names) == data.shape[mode]]
+    elif sides and not has_names(names):
+        # A default index holds the numbers of one side by chance, if its length says that it is for the other.
+        as_long = [mode for mode in (ROWS, COLS) if len(names) == data.shape[mode]]
+        sides = sides if as_long[:1] in ([], sides) else []
+    if len(sides) != 1:
         raise ValueError(
             "exposure is a Series, so its index must hold the data's row names or its column names, and not both; "
-            "otherwise pass an array of shape (rows, 1) or (1, columns)"
+            f"otherwise take its values as an array, and {BOTH_SPELLINGS}"
         )
-    mode = covers.index(True)
-    values = series.to_numpy()[match_names(series.index, data.index(mode), "exposure")]
-    return np.expand_dims(values, 1 - mode)
+    return sides[0]
 
 
 def check_exposure(data: Data) -> None:

@@ -6,8 +6,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
+from pyrobic.data.containers import as_floats
 from pyrobic.limits import FREE_CLASSES, MAX_CLASSES
 
 
@@ -43,10 +43,7 @@ def _counts(counts: Any, size: int, line: str) -> range:
 
 def checked_phi(given: Any, size: int, count: int | None, argument: str) -> np.ndarray:
     """Memberships (lines, classes), from memberships or from labels. ``count`` None accepts any number of classes."""
-    try:
-        phi = np.array(given.detach().cpu().numpy() if isinstance(given, Tensor) else given, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{argument} must hold memberships or labels as numbers") from error
+    phi = as_floats(given, argument)
     if phi.shape == (size,):
         if not ((phi >= 0) & (phi < (count or MAX_CLASSES)) & (phi == np.floor(phi))).all():
             raise ValueError(f"{argument} must hold labels from 0 to {(count or MAX_CLASSES) - 1}")

@@ -10,27 +10,32 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrobic.data.containers import unpack
 from pyrobic.data.data import Data
-from pyrobic.data.names import match_names
+from pyrobic.data.lookup import Lookup, check_by
 from pyrobic.data.storage import Backend
 from pyrobic.limits import MAX_CLASSES
 
 
 def known_labels(known: Any, data: Data, mode: int, by: str | None, backend: Backend) -> Tensor | None:
+    """The label of each line, with -1 where it is unknown. None if all are."""
+    check_by(by)
     if known is None:
         return None
     argument, line = (("known_rows", "row"), ("known_cols", "column"))[mode]
-    if isinstance(known, Mapping | pd.Series):
-        known = pd.Series(known, dtype=object)
-        positions = match_names(data.index(mode), known.index, argument)
-        if (positions < 0).any():
-            raise ValueError(f"{argument} names {str(known.index[positions < 0][0])!r}, which is not a {line} of data")
-        values = np.full(data.shape[mode], -1, object)
-        values[positions] = known.to_numpy()
-    else:
-        values = np.asarray(known, object)
-        if values.shape != (data.shape[mode],):
-            raise ValueError(f"{argument} must have one label for each of {data.shape[mode]} {line}s, with -1 for none")
+    given = unpack(pd.Series(known, dtype=object) if isinstance(known, Mapping) else known, argument)
+    values, index = given.dense(argument).astype(object), data.index(mode)
+    names = given.names[0] if values.ndim == 1 else None
+    # A Series with the data's own index is a column of the same table, which leaves no doubt.
+    if names is not None and (by == "position" or isinstance(known, Mapping) or not names.equals(index)):
+        lookup = Lookup(index, mode, "{argument} names {name}, which is not a {line} of data")
+        positions = lookup.positions(names, by, argument)
+        if names.has_duplicates:
+            raise ValueError(f"{argument} names {str(names[names.duplicated()][0])!r} twice")
+        listed, values = values, np.full(len(index), -1, object)
+        values[positions] = listed
+    if values.shape != (len(index),):
+        raise ValueError(f"{argument} must have one label for each of {len(index)} {line}s, with -1 for none")
     labels = pd.to_numeric(pd.Series(np.where(pd.isna(values), -1, values)), errors="coerce").to_numpy(np.float64)
     bad = ~((labels >= -1) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))
     if bad.any():

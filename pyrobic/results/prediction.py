@@ -12,9 +12,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrobic.data.containers import as_array, as_floats
+from pyrobic.data.convert import unpack_matrix
 from pyrobic.data.data import Data, as_data, as_new_data
 from pyrobic.data.dense import DenseStorage
-from pyrobic.data.exposure import align_exposure
+from pyrobic.data.exposure import align_exposure, refuse_vector_on_square
+from pyrobic.data.lookup import Lookup
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.families.modes import margins_of
@@ -34,17 +37,20 @@ MAX_IMPUTED = 500_000_000
 class Predictor(Estimates):
     """The predictions of a ``Fit``."""
 
-    def predict(self, rows: Any, cols: Any, *, exposure: Any = None) -> np.ndarray:
-        """The posterior mean of the cells at these positions. For categorical data, the probability of each level.
+    def predict(self, rows: Any, cols: Any, *, exposure: Any = None, by: str | None = None) -> np.ndarray:
+        """The posterior mean of these cells. For categorical data, the probability of each level.
 
         Parameters
         ----------
         rows, cols
-            Positions, or names if those are text. They broadcast together, as NumPy's indices do.
+            Names or positions. They broadcast together, as NumPy's indices do.
         exposure
             One for each cell. By default it is the fit's own, which must then be known for these cells.
+        by
+            Whether whole numbers in ``rows`` and ``cols`` are each a ``"name"`` or a ``"position"``. It is needed only
+            where the fit's names are whole numbers too, and the two readings may differ.
         """
-        shape, i, j, t = self._cells(rows, cols, exposure)
+        shape, i, j, t = self._cells(rows, cols, exposure, by=by)
 
         def mean(cell: Any, span: slice, phi1: Tensor, phi2: Tensor) -> Tensor:
             means = self.family.expected_cell(cell)
@@ -55,10 +61,15 @@ class Predictor(Estimates):
         values = self._mixed(i, j, t, mean).mean(0)
         return values.numpy().reshape(shape + values.shape[1:])
 
-    def log_predictive(self, rows: Any, cols: Any, values: Any, *, exposure: Any = None) -> np.ndarray:
-        """The log posterior predictive probability, or density, of each value at its position. NaN gives NaN."""
-        values = np.asarray(values, object if np.asarray(values).dtype.kind in "US" else None)
-        shape, i, j, t = self._cells(rows, cols, exposure, values.shape)
+    def log_predictive(
+        self, rows: Any, cols: Any, values: Any, *, exposure: Any = None, by: str | None = None
+    ) -> np.ndarray:
+        """The log posterior predictive probability, or density, of each value in its cell. A missing one gives NaN.
+
+        The other arguments are those of ``predict``.
+        """
+        values = as_array(values, "values")
+        shape, i, j, t = self._cells(rows, cols, exposure, values.shape, by)
         if not len(i):
             return np.empty(shape)
         try:
@@ -83,7 +94,7 @@ class Predictor(Estimates):
         y = self.data.cells.at(*self.data.grid())
         rows, cols = np.nonzero(np.isnan(y))
         t = None if exposure is None else align_exposure(exposure, self.data).at(rows, cols)
-        predicted = self.predict(rows, cols, exposure=t)
+        predicted = self.predict(rows, cols, exposure=t, by="position")
         if self.levels is None:
             y[rows, cols] = predicted
         else:
@@ -113,10 +124,9 @@ class Predictor(Estimates):
     def _classify(self, mode: int, new: Any, exposure: Any, unlisted: str | None) -> Classified:
         if changed := {"class_probabilities", "cell_likelihood", "forward"} & set(self.record.outcome.overrides):
             raise ValueError(f"the model overrides {min(changed)}, which knows only the fitted lines")
-        if isinstance(new, pd.Series):
-            new = new.to_frame() if mode else new.to_frame().T
-        elif not isinstance(new, Data) and len(getattr(new, "shape", None) or np.shape(new)) == 1:
-            new = np.expand_dims(np.asarray(new, object), mode)
+        if not isinstance(new, Data):
+            new = unpack_matrix(new, "new")
+            new = new.as_line(mode) if len(new.shape) == 1 else new
         data = as_new_data(new, exposure, unlisted, self.record.unlisted)
         shared = self._shared_lines(1 - mode, data)
         if self.record.had_exposure and data.exposure is None:
@@ -155,19 +165,28 @@ class Predictor(Estimates):
             return self.family, self.state.params
         return self.family.as_point(), torch.tensor(self.theta)
 
-    def _cells(self, rows: Any, cols: Any, exposure: Any, shape: tuple[int, ...] = ()) -> tuple[Any, ...]:
+    @cached_property
+    def _lookups(self) -> list[Lookup]:
+        absent = "{argument}: the fit has no {line} named {name}"
+        return [Lookup(self.record.index(mode), mode, absent) for mode in (ROWS, COLS)]
+
+    def _cells(
+        self, rows: Any, cols: Any, exposure: Any, shape: tuple[int, ...] = (), by: str | None = None
+    ) -> tuple[Any, ...]:
         """The broadcast shape, then flat positions and exposures."""
-        i, j = self._positions(ROWS, rows), self._positions(COLS, cols)
+        i, j = self._lookups[ROWS].positions(rows, by, "rows"), self._lookups[COLS].positions(cols, by, "cols")
+        exposure = None if exposure is None else as_floats(exposure, "exposure")
         try:
             shape = np.broadcast_shapes(i.shape, j.shape, shape, np.shape(exposure))
         except ValueError as error:
             raise ValueError(f"rows, cols, values and exposure must have shapes that broadcast: {error}") from error
+        refuse_vector_on_square(np.shape(exposure), np.broadcast_shapes(i.shape, j.shape))
         i, j = np.broadcast_to(i, shape).flatten(), np.broadcast_to(j, shape).flatten()
         t, known = None, self.record.exposure
         if exposure is not None:
             if not self.family.takes_exposure:
                 raise ValueError(f"exposure does not apply to the {self.family.name} family")
-            t = np.broadcast_to(np.asarray(exposure, np.float64), shape).flatten()
+            t = np.broadcast_to(exposure, shape).flatten()
             if not (valid := (t >= 0) & (t < np.inf)).all():
                 raise ValueError(f"exposure must be finite and not negative, not {t[~valid][0]}")
         elif self.record.had_exposure:
@@ -177,20 +196,6 @@ class Predictor(Estimates):
                     f"exposure is needed: the fit has none for row {i[unknown][0]}, column {j[unknown][0]}"
                 )
         return shape, i, j, t
-
-    def _positions(self, mode: int, lines: Any) -> np.ndarray:
-        lines, argument, size = np.asarray(lines), ("rows", "cols")[mode], self.shape[mode]
-        if lines.dtype.kind in "OUST":
-            codes, names = pd.factorize(lines.ravel().astype(object), use_na_sentinel=False)
-            found = match_names(self.record.index(mode), pd.Index(names), argument)
-            if (found < 0).any():
-                raise ValueError(f"{argument}: the fit has no {LINES[mode]} named {names[found < 0][0]!r}")
-            return found[codes].reshape(lines.shape)
-        if lines.size and lines.dtype.kind not in "iu":
-            raise ValueError(f"{argument} must hold whole numbers or names, not {lines.dtype}")
-        if (outside := (lines < 0) | (lines >= size)).any():
-            raise ValueError(f"{argument} must lie from 0 to {size - 1}, not {lines[outside].flat[0]}")
-        return lines.astype(np.int64)
 
     @torch.no_grad()
     def _mixed(self, i: np.ndarray, j: np.ndarray, t: np.ndarray | None, mix: Callable[..., Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ import pandas as pd
 
 import pyrobic
 from pyrobic.cli.flags import READING, given
-from pyrobic.cli.inputs import load_fit, read_data
+from pyrobic.cli.inputs import as_lines, load_fit, read_data
 from pyrobic.cli.outputs import check_free, staged, unescape, write_table
 from pyrobic.cli.parser import UsageError
 from pyrobic.data.readers.listed import listed_columns
@@ -19,6 +19,8 @@ from pyrobic.data.readers.tables import read_table
 
 
 def run(args: Namespace) -> None:
+    if args.by is not None and args.cells is None:
+        raise UsageError("--by belongs to --cells")
     if args.out is None:
         write_table(_predictions(args), None)
         return
@@ -54,10 +56,11 @@ def _cell_table(fit: pyrobic.Fit, args: Namespace) -> pd.DataFrame:
     with reading(args.cells) as file:
         table = read_table(file, options, ("row", "col", "value", "exposure_col", *CELLS), "a list of cells")
         cells = listed_columns(table, options).reset_index(drop=True)
+    rows, cols = as_lines(cells["row"]), as_lines(cells["col"])
     cells[["row", "col"]] = cells[["row", "col"]].map(unescape)
-    rows, cols, exposure = cells["row"].to_numpy(object), cells["col"].to_numpy(object), cells.get("exposure_col")
+    arguments = {"exposure": cells.get("exposure_col"), "by": args.by}
     labels = ["prediction"] if fit.levels is None else [f"probability_{level}" for level in fit.levels]
-    result = pd.DataFrame(fit.predict(rows, cols, exposure=exposure), columns=labels)
+    result = pd.DataFrame(fit.predict(rows, cols, **arguments), columns=labels)
     if "value" in cells:
-        result["log_predictive"] = fit.log_predictive(rows, cols, cells["value"], exposure=exposure)
+        result["log_predictive"] = fit.log_predictive(rows, cols, cells["value"], **arguments)
     return cells.rename(columns={"exposure_col": "exposure"}).join(result)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.convert import encode
+from pyrobic.data.levels import Orders, category_orders, encode
 from pyrobic.data.readers.notation import MISSING_AMONG_NUMBERS, Notation, has_mark
 
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -22,10 +22,11 @@ Complaint = Callable[[np.ndarray, np.ndarray], str]
 
 def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | None) -> tuple[np.ndarray, Any]:
     """Numbers and None, or positions and the list of levels. With a ``complaint``, text among numbers is an error."""
+    orders = tuple(_spelled(order, notation) for order in category_orders(body.dtypes))
     if all(dtype.kind == "O" for dtype in body.dtypes):  # a short cut, which saves most of the time on text alone
         codes, meanings = _meanings(body, notation)
         if len({type(meaning) for meaning in meanings if not pd.isna(meaning)}) <= 1:
-            return _as_levels(codes, meanings)
+            return _as_levels(codes, meanings, orders)
     values, is_text, words = split_cells(body, notation)
     if not words:
         return values, None
@@ -34,7 +35,7 @@ def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | No
         answers = ANSWERS.issuperset(map(str.lower, words)) and np.isin(values[is_number], (0, 1)).all()
         if not answers:
             raise ValueError(complaint(is_text, is_number))
-    return _as_levels(*_meanings(body, notation))
+    return _as_levels(*_meanings(body, notation), orders)
 
 
 def split_cells(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -62,9 +63,15 @@ def stray_text(cell: Any, where: str) -> str:
     )
 
 
-def _as_levels(codes: np.ndarray, meanings: list[float | str]) -> tuple[np.ndarray, Any]:
+def _spelled(categories: tuple[Any, ...], notation: Notation) -> tuple[Any, ...]:
+    """The categories of a Parquet column as its cells are read."""
+    meanings = (notation.meaning(str(category)) for category in categories)
+    return tuple(dict.fromkeys(meaning for meaning in meanings if not pd.isna(meaning)))
+
+
+def _as_levels(codes: np.ndarray, meanings: list[float | str], orders: Orders) -> tuple[np.ndarray, Any]:
     whole = [int(m) if isinstance(m, float) and m.is_integer() else m for m in meanings]
-    positions, levels = encode(np.array(whole, object))
+    positions, levels = encode(np.array(whole, object), orders)
     return positions[codes], levels
 
 

@@ -72,4 +72,4 @@ def _values(table: Table, column: pd.Series, lines: pd.DataFrame, text_levels: b
     values, levels = read_cells(column.to_frame(), table.notation, None if text_levels else complaint)
     if levels is None:
         return values[:, 0]
-    return np.array([*levels, np.nan], object)[np.nan_to_num(values[:, 0], nan=-1).astype(int)]
+    return pd.Categorical.from_codes(np.nan_to_num(values[:, 0], nan=-1).astype(int), pd.Index(levels, object))
