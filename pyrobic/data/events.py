@@ -45,7 +45,8 @@ def _by_row(window: Any) -> pd.Series | None:
         return None
     if len(given.shape) > 1 or given.names[0] is None:
         raise ValueError("window has several lengths but no row names: give a dict, or a pandas Series indexed by them")
-    return pd.Series(given.dense("window"), given.names[0])
+    lengths = given.dense("window")
+    return pd.Series(lengths, given.names[0], object if lengths.dtype == object else None)  # for _duration to read
 
 
 def _interval_length(times: pd.Series, window: Any, unit: pd.Timedelta) -> float:

@@ -207,9 +207,11 @@ def test_no_global_state_changes_and_the_seed_decides(method):
 
 
 def test_a_cavi_fit_imports_nothing_heavy():
+    heavy = {"pyro", "arviz", "matplotlib", "dask", "sklearn", "narwhals", "anndata", "xarray", "sparse"}
     code = (
         "import sys, numpy, pyrobic; pyrobic.fit(numpy.eye(9), 'bernoulli').summary();"
-        "print(*{'pyro', 'arviz', 'matplotlib', 'dask', 'sklearn'} & set(sys.modules))"
+        "fit = pyrobic.fit(numpy.eye(9), 'poisson', exposure=2, known_rows={0: 0});"
+        f"fit.log_predictive([0], 1, [1]); print(*{heavy} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
 

@@ -43,6 +43,28 @@ def test_cells_get_their_blocks_probability(run, example):
     assert np.exp(table["log_predictive"]).tolist() == pytest.approx([p[0], 1 - p[1]], abs=1e-3)
 
 
+@pytest.mark.parametrize("kind", [int, str])
+def test_cells_that_are_numbers_need_a_reading(run, kind):
+    y = pd.DataFrame([[10], [20], [30]], [kind(name) for name in (1, 2, 3)], ["x"])
+    pyrobic.fit(y, "poisson", init=([0, 1, 2], [0]), prior=None, max_iter=0).save("fit.pyrobic")
+    Path("cells.csv").write_text("row,col\n2,x\n1,x\n")
+    command = "predict fit.pyrobic --cells cells.csv"
+    assert "say which with --by name or --by position" in run(command).err
+    assert run(f"{command} --by name").table["prediction"].tolist() == pytest.approx([20, 10])
+    assert run(f"{command} --by position").table["prediction"].tolist() == pytest.approx([30, 20])
+    assert run("predict fit.pyrobic --new-rows cells.csv --by name").status == 2
+
+
+def test_known_classes_that_are_numbered_need_a_reading(run, no_picture):
+    Path("y.csv").write_text("id,a,b\n1,9,8\n2,0,1\n3,9,9\n")
+    Path("known.csv").write_text("name,class\n1,1\n2,0\n")
+    command = "fit y.csv --family poisson --classes 2x1 --known-rows known.csv --no-report"
+    assert "--by name or --by position" in run(command).err
+    for by, lines in (("name", [0, 1]), ("position", [1, 2])):
+        assert run(f"{command} --by {by} --out {by}").status == 0
+        assert pd.read_csv(f"{by}/rows.csv")["class"][lines].tolist() == [1, 0]
+
+
 def test_imputing_fills_only_the_missing_cells(run, example):
     command = f"predict '{example}/pyrobic-results' --impute '{example}/example.csv' --out filled.csv"
     assert run(command).status == 0
