@@ -168,7 +168,7 @@ def _from_other_frame(frame: pd.DataFrame | pd.Series, argument: str) -> Unpacke
 
 
 def _holds_text(column: pd.Series) -> bool:
-    return column.dtype.kind == "O" and not all(map(is_number, column.dropna().unique()))
+    return column.dtype.kind == "O" and not all(map(is_number, column.dropna()))
 
 
 def _from_pandas(table: pd.DataFrame | pd.Series, argument: str, has_index: bool = True) -> Unpacked:
@@ -187,7 +187,14 @@ def _from_pandas(table: pd.DataFrame | pd.Series, argument: str, has_index: bool
         values = table.to_numpy()  # whole numbers stay whole, since they may be long identifiers
     else:
         values = table.to_numpy(np.float64, na_value=np.nan) if numeric else table.to_numpy(object)
+    if any(map(_is_ordered_arrow, dtypes)):  # Arrow keeps the categories with the values, not in the type
+        columns = (column.array for _, column in pd.DataFrame(table).items())
+        dtypes = [(c.__arrow_array__().to_pandas() if _is_ordered_arrow(c.dtype) else c).dtype for c in columns]
     return Unpacked(values, names, category_orders(dtypes))
+
+
+def _is_ordered_arrow(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False)
 
 
 def _from_sparse_columns(table: pd.DataFrame | pd.Series, fill: Any) -> Unpacked:

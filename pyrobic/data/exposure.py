@@ -56,6 +56,11 @@ def refuse_vector_on_square(exposure: tuple[int, ...], cells: tuple[int, ...]) -
 def _as_matrix(exposure: Unpacked, data: Data) -> Unpacked:
     if exposure.fill is None:  # a cell without an exposure tells nothing, and is refused if it counts anything
         exposure = exposure._replace(fill=0.0)
+    theirs, ours = ([getattr(names, "name", None) for names in pair] for pair in (exposure.names, data.names))
+    if (
+        theirs == ours[::-1] != ours and None not in ours
+    ):  # the titles of its axes show that it lies the other way round
+        return exposure._replace(values=exposure.values.T, names=exposure.names[::-1])
     if len(exposure.shape) > 1:
         return exposure
     values, names = exposure.dense("exposure"), exposure.names[0] if exposure.shape else None

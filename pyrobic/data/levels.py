@@ -26,7 +26,10 @@ def encode(array: np.ndarray, orders: Orders = (), argument: str = "data") -> tu
         raise ValueError(f"{argument} must hold real numbers or text, not {array.dtype}")
     if array.dtype.kind in "biuf":
         return as_numeric(array), None
-    codes, found = pd.factorize(array.ravel().astype(object, copy=False))
+    try:
+        codes, found = pd.factorize(array.ravel().astype(object, copy=False))
+    except TypeError as error:
+        raise ValueError(f"{argument} must hold one number or text in each cell: {error}") from error
     levels = [level.item() if isinstance(level, np.generic) and level.dtype.kind != "m" else level for level in found]
     if all(map(is_number, levels)):
         return np.array([*levels, np.nan], np.float64)[codes].reshape(array.shape), None

@@ -181,8 +181,9 @@ def test_a_backed_anndata(form, counts, tmp_path):
     with anndata.settings.override(allow_write_nullable_strings=True):
         annotated(form(y.to_numpy()), y).write_h5ad(tmp_path / "y.h5ad")
     backed = anndata.read_h5ad(tmp_path / "y.h5ad", backed="r")
-    pd.testing.assert_frame_equal(Data(backed).to_frame(), y)
-    pd.testing.assert_frame_equal(Data(backed[2:7]).to_frame(), y[2:7])
+    by_value = {"check_index_type": False, "check_column_type": False}  # which kind of text is up to anndata
+    pd.testing.assert_frame_equal(Data(backed).to_frame(), y, **by_value)
+    pd.testing.assert_frame_equal(Data(backed[2:7]).to_frame(), y[2:7], **by_value)
 
 
 @pytest.mark.parametrize("frame", [pl.DataFrame, pa.table])
@@ -204,6 +205,7 @@ def test_a_column_of_names_among_numbers_is_not_fitted(frame):
         (sparse.ones((2, 2, 2)), "2 dimensions"),
         (sparse.ones((10**6, 10**6)), "too large to make dense"),
         (pl.DataFrame(), "empty"),
+        (pl.DataFrame({"a": [1, 2], "b": [[1], [2, 3]]}), "one number or text in each cell"),
     ],
 )
 def test_bad_containers_name_their_cause(given, message):

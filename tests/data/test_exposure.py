@@ -63,6 +63,7 @@ def test_the_title_of_an_index_tells_two_sides_with_the_same_names_apart():
     )
     assert_array_equal(exposures(y, y.sum(axis=1)), [[2] * 3, [3] * 3, [5] * 3])
     assert_array_equal(exposures(y, y.sum(axis=0)), [[1, 5, 4]] * 3)
+    assert_array_equal(exposures(y, y.T), y)
 
 
 @pytest.mark.parametrize("n_cols", [2, 3])

@@ -27,7 +27,20 @@ def in_polars():
     return pl.DataFrame(CELLS, {name: pl.Enum(CATEGORIES[name]) for name in CELLS})
 
 
-@pytest.mark.parametrize("make", [in_pandas, in_polars, lambda: pa.table(in_pandas()), lambda: in_polars().to_arrow()])
+def in_arrow():
+    return pa.table(in_pandas())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        in_pandas,
+        in_polars,
+        in_arrow,
+        lambda: in_polars().to_arrow(),
+        lambda: in_arrow().to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+)
 def test_a_column_may_lack_a_level(make):
     fit = pyrobic.fit(make(), "categorical", (1, 1), prior=None)
     assert fit.levels == SCALE
