@@ -15,12 +15,13 @@ from pyrobic.data.names import by_name, has_names, match_names
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.counts import checked_phi, count_ranges, fixed_counts
 from pyrobic.families.problem import Problem
+from pyrobic.inference.cavi import MAX_SWEEPS, TOL
 from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.recipe import Recipe
 from pyrobic.randomness import checked_seed
 from pyrobic.results.estimates import Estimates
 
-DEFAULTS = {"cavi": (2000, 1e-7), "svi": (5000, 1e-4), "natural": (500, 1e-4), "gibbs": (2000, 1e-7)}
+DEFAULTS = {"cavi": (MAX_SWEEPS, TOL), "svi": (5000, 1e-4), "natural": (500, 1e-4), "gibbs": (MAX_SWEEPS, TOL)}
 """Each method's ``max_iter`` and ``tol``."""
 
 OPTIONS = {

@@ -60,7 +60,8 @@ def fit(
     Parameters
     ----------
     data
-        An ndarray, tensor, DataFrame, SciPy sparse matrix, Dask array or ``Data``. NaN means missing.
+        An array, tensor, data frame, sparse matrix, ``DataArray``, ``AnnData``, Dask array or ``Data``. NaN, a null
+        or a mask means missing.
     family
         ``"bernoulli"``, ``"poisson"``, ``"poisson_process"``, ``"categorical"``, ``"gaussian"``,
         ``"negative_binomial"``, or a ``Family``.
@@ -92,7 +93,8 @@ def fit(
     max_iter
         The most sweeps (CAVI, 2000), epochs (natural, 500) or steps (SVI, 5000). 0 evaluates the start.
     tol
-        The gain in the ELBO, in nats for each row and column, below which the method stops. 0 never stops early.
+        In nats for each row and column. CAVI stops when a sweep gains less (1e-7); SVI and natural stop when less is
+        left to gain (1e-4). 0 never stops early.
     seed
         Seeds the starts and all other randomness.
     device

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import scattered
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.counts import count_ranges
+from pyrobic.families.probability import log_probability, whole_step
 from pyrobic.families.registry import get_family
 from pyrobic.randomness import checked_seed
 
@@ -36,6 +38,9 @@ def cross_validate(
     **options: Any,
 ) -> pd.DataFrame:
     """Compare families and class counts by how well they predict cells that they were not fitted to.
+
+    Every candidate is scored on the same event. For whole numbers that is the probability of the number, which under
+    a continuous family is the probability of lying within 0.5 of it.
 
     Parameters
     ----------
@@ -72,10 +77,10 @@ def cross_validate(
     if not families:
         raise ValueError("family is an empty list")
     # Bound to all the data, a family checks every cell, and keeps a level that only held-out cells have.
-    bound = [get_family(one).bind(data, {})[0] for one in families]
+    bound = [get_family(one).bind(data, {}) for one in families]
     held_out = _folds(data, whole("folds", folds, 2), whole("cells", cells, 2), checked_seed(seed))
-    candidates = list(itertools.product(bound, counts))
-    scored = [_losses(data, one, pair, held_out, options | {"seed": seed}) for one, pair in candidates]
+    candidates, step = list(itertools.product([one for one, _ in bound], counts)), _step(bound, held_out)
+    scored = [_losses(data, one, pair, held_out, step, options | {"seed": seed}) for one, pair in candidates]
     losses = np.array([losses for losses, _ in scored])
     excess, root = losses - losses[losses.mean(1).argmin()], np.sqrt(losses.shape[1])
     table = {
@@ -105,14 +110,25 @@ def _folds(data: Data, folds: int, cells: int, seed: int) -> list[Fold]:
     return [(sample.positions(ROWS)[part], sample.positions(COLS)[part], sample.y[part]) for part in parts]
 
 
+def _step(bound: list[tuple[BaseFamily, Data]], folds: list[Fold]) -> float | None:
+    """The interval around a value that a continuous family is scored on. None where densities can be compared."""
+    numbers = [data for family, data in bound if not family.discrete]
+    if not numbers:
+        return None
+    values = np.unique(np.concatenate([numbers[0].cells.at(rows, cols) for rows, cols, _ in folds]))
+    if whole_step(values) or len(numbers) == len(bound):
+        return whole_step(values)
+    return float(np.diff(values).min()) if len(values) > 1 else 1.0
+
+
 def _losses(
-    data: Data, family: BaseFamily, n_classes: Any, folds: list[Fold], options: dict[str, Any]
+    data: Data, family: BaseFamily, n_classes: Any, folds: list[Fold], step: float | None, options: dict[str, Any]
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """The log loss of each held-out cell, and the commonest class counts."""
     losses, found = [], []
     for rows, cols, y in folds:
         fitted = fit(data.replace(cells=data.cells.without(rows, cols)), family, n_classes, **options)
         values = y if data.levels is None else np.array(data.levels, object)[y.astype(int)]
-        losses.append(-fitted.log_predictive(rows, cols, values))
+        losses.append(-fitted.log_score(partial(log_probability, step=step), rows, cols, values, None, "position"))
         found.append(fitted.n_classes)
     return np.concatenate(losses), Counter(found).most_common(1)[0][0]

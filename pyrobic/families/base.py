@@ -130,6 +130,10 @@ class BaseFamily(ABC):
         """The sum of ``h(y)`` over the observed cells."""
         return 0.0
 
+    def as_probability(self, data: Data, eta: Tensor) -> tuple[Tensor, float]:
+        """Coefficients and a constant under which the statistics bound the cells' log probability from below."""
+        return eta, self.constant(data)
+
     @abstractmethod
     def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
         """Step 3 of the sweep: the best ``params``. An iterative update may start from ``previous``."""

@@ -24,6 +24,7 @@ from pyrobic.families.base import EMPTY, ConjugateFamily, Level, tails
 from pyrobic.families.margins import Margins
 from pyrobic.families.offsets import Offsets
 from pyrobic.families.poisson import gamma_divergence
+from pyrobic.families.probability import whole_step
 from pyrobic.families.spread import SAMPLE, find_bulk, noise_variance, resolution
 
 LEAST_SD, VERY_LEAST_SD = 1e-4, 1e-6
@@ -128,6 +129,13 @@ class Gaussian(ConjugateFamily):
 
     def constant(self, data: Data) -> float:
         return -data.n_observed * (math.log(self.scale) + math.log(2 * math.pi) / 2)
+
+    def as_probability(self, data: Data, eta: Tensor) -> tuple[Tensor, float]:
+        # By Jensen's inequality a whole number is at least as probable as its mean log density within 0.5 of it.
+        tied = 2 * math.pi * self.floor * self.scale**2 > 0.999
+        if tied and data.n_observed and whole_step(data.sample(SAMPLE).y):
+            eta = torch.cat([eta[..., :1] + eta[..., 2:] / (12 * self.scale**2), eta[..., 1:]], -1)
+        return eta, self.constant(data)
 
     def estimate(self, stats: Tensor) -> Tensor:
         n, total, squares = stats.unbind(-1)

@@ -146,7 +146,9 @@ class ModeWithFittedMargin(ModeWithMargin):
     def class_level(self, phi: Tensor, q: Any) -> Tensor:
         """How each class's margins compare with its members' under a single block, (..., J). NaN if it is empty."""
         weights = phi * self.margin.totals[0]
-        own, first = (torch.linalg.vecdot(weights, self.margin.moments(one)[0]) / weights.sum(-1) for one in (q, self.first))
+        own, first = (
+            torch.linalg.vecdot(weights, self.margin.moments(one)[0]) / weights.sum(-1) for one in (q, self.first)
+        )
         return self.margin.combined(own, self.margin.inverse(first))
 
     def merged_stats(self, phi: Tensor, q: Any, stats: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor | float]:

@@ -22,6 +22,9 @@ class PoissonProcess(Poisson):
     def constant(self, data: Data) -> float:
         return 0.0
 
+    def as_probability(self, data: Data, eta: Tensor) -> tuple[Tensor, float]:
+        return eta, super().constant(data)
+
     @property
     def parameter_names(self) -> list[str]:
         return ["intensity"]

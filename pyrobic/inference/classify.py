@@ -21,7 +21,7 @@ from pyrobic.inference.state import Members, State
 
 class Classified(NamedTuple):
     phi: Tensor  # (J, new lines)
-    bound: float  # what the new lines add to the ELBO while all that was fitted is held fixed
+    bound: float  # on the log probability of the new lines, while all that was fitted is held fixed
 
 
 def classify(
@@ -31,12 +31,16 @@ def classify(
     problem = _new_problem(family, modes, mode, data, shared)
     phi, q = state.members[1 - mode]
     members = Members(phi[:, shared], None if q is None else q[..., shared])
+    state = state._replace(eta=problem.family.eta(state.params))
+    eta, constant = problem.family.as_probability(problem.data, state.eta)
     if problem.family.exact:
-        state = state._replace(eta=problem.family.eta(state.params))
-        logits = cavi.class_logits(problem, mode, state, problem.reduce(mode, *members))[0]
+        reduced = problem.reduce(mode, *members)
+        scored = logits = cavi.class_logits(problem, mode, state, reduced)[0]
+        if eta is not state.eta:
+            scored = cavi.class_logits(problem, mode, state._replace(eta=eta), reduced)[0]
     else:
-        logits = Cellwise(problem).logits(mode, state.params, state.sides[mode], members.phi)
-    bound = float(logits.logsumexp(0).sum()) + problem.constant + _outside_blocks(problem, 1 - mode, members)
+        scored = logits = Cellwise(problem).logits(mode, state.params, state.sides[mode], members.phi)
+    bound = float(scored.logsumexp(0).sum()) + constant + _outside_blocks(problem, 1 - mode, members)
     phi, new = cavi.memberships(logits), problem.modes[mode]
     if not isinstance(new, ModeWithFittedMargin):  # the logits hold the price only of margins that are fitted
         bound += float(torch.as_tensor(new.bonus(phi, new.first_q(phi))).sum())

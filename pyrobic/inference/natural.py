@@ -24,7 +24,7 @@ BATCHES, LEAST_BATCH = 8, 32
 """By default the lines of each mode make this many minibatches, of at least this many lines."""
 
 DECAY = 0.5
-"""The default step size starts by remembering half an epoch, and falls by this factor when its noise stalls the ELBO."""
+"""The default step size starts by remembering half an epoch, and falls by this factor when noise stalls the ELBO."""
 
 MEMORY = 4.0
 """The step size stays above this over the number of steps so far, or the run could never forget its start."""

@@ -68,6 +68,12 @@ class Predictor(Estimates):
 
         The other arguments are those of ``predict``.
         """
+        return self.log_score(lambda cell, y: cell.log_prob(y), rows, cols, values, exposure, by)
+
+    def log_score(
+        self, score: Callable[[Any, Tensor], Tensor], rows: Any, cols: Any, values: Any, exposure: Any, by: str | None
+    ) -> np.ndarray:
+        """``log_predictive``, where ``score`` gives the log probability of values under one block's distribution."""
         values = as_array(values, "values")
         shape, i, j, t = self._cells(rows, cols, exposure, values.shape, by)
         if not len(i):
@@ -80,7 +86,7 @@ class Predictor(Estimates):
         y = self.family.observations(stored)
 
         def log_probability(cell: Any, span: slice, phi1: Tensor, phi2: Tensor) -> Tensor:
-            terms = cell.log_prob(y[span, None, None]) + phi1.log()[:, :, None] + phi2.log()[:, None, :]
+            terms = score(cell, y[span, None, None]) + phi1.log()[:, :, None] + phi2.log()[:, None, :]
             return terms.flatten(1).logsumexp(1)
 
         by_draw = self._mixed(i, j, t, log_probability)
@@ -161,9 +167,9 @@ class Predictor(Estimates):
         Under Gibbs, theta's draws rise as the margins' fall, so the product of their means would be too large. There
         the posterior of theta given the mean margins stands in.
         """
-        if not self.draws or (self.method == "gibbs" and self.margins):
+        if not self.record.outcome.draws or (self.method == "gibbs" and self.margins):
             return self.family, self.state.params
-        return self.family.as_point(), torch.tensor(self.theta)
+        return self.family.as_point(), self.model_theta
 
     @cached_property
     def _lookups(self) -> list[Lookup]:
@@ -222,9 +228,9 @@ class Predictor(Estimates):
             family, params = self.predictive_family
             yield lambda lines, exposure, levels: family.predictive(params, exposure, levels)
             return
-        model, _ = self.to_pyro()
+        (model, _), draws = self.to_pyro(), self.record.outcome.draws
         for draw in range(MODEL_DRAWS):
-            with model.given({site: torch.tensor(values[0, draw]) for site, values in self.draws.items()}) as (
+            with model.given({site: torch.tensor(values[0, draw]) for site, values in draws.items()}) as (
                 theta,
                 _,
             ):

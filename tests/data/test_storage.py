@@ -13,6 +13,7 @@ from scipy import special
 
 import pyrobic
 from pyrobic.data import dense, sparse
+from pyrobic.data.data import as_data
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend
 from tests.helpers import PRIORS, THETAS, ari, planted, real
@@ -41,7 +42,7 @@ FORMS = {
     "frame": lambda y: pyrobic.Data(pd.DataFrame(y)),
     "nullable frame": lambda y: pyrobic.Data(pd.DataFrame(y).convert_dtypes()),
     "object frame": lambda y: pyrobic.Data(pd.DataFrame(y).astype(object)),
-    "sparse frame": lambda y: pyrobic.Data(pd.DataFrame(y).astype(pd.SparseDtype(float, np.nan))),
+    "sparse frame": lambda y: pyrobic.Data(pd.DataFrame(y).astype(pd.SparseDtype(float, np.nan)), unlisted="missing"),
     "csr": lambda y: pyrobic.Data(sp.csr_matrix(y)),
     "csc": lambda y: pyrobic.Data(sp.csc_array(y)),
     "unlisted missing": lambda y: pyrobic.Data(observed_only(y), unlisted="missing"),
@@ -59,14 +60,14 @@ FORMS = {
 def test_products_are_sums_over_observed_cells(form, shape, rate, exposure, streamed, dtype):
     rng = np.random.default_rng(shape)
     y = np.where(rng.random(shape) < rate, rng.poisson(1.0, shape), np.nan)
-    t = rng.uniform(1, 2, {"rows": (shape[0], 1), "cols": shape[1:], "cells": shape}.get(exposure, ()))
+    t = rng.uniform(1, 2, {"rows": (shape[0], 1), "cols": (1, shape[1]), "cells": shape}.get(exposure, ()))
     statistics = np.nan_to_num([np.isfinite(y) * (t if exposure else 1), y - 2, (y - 2) ** 2])
     with pytest.MonkeyPatch.context() as patch:
         if streamed:
             patch.setattr(dense, "RESIDENT_CELLS", 0)
             patch.setattr(dense, "PIECE_CELLS", 70)
             patch.setattr(sparse, "PIECE_ENTRIES", 70)
-        data = pyrobic.data.data.as_data(FORMS[form](y), t if exposure else None)
+        data = as_data(FORMS[form](y), t if exposure else None)
         products = data.products(Powers(2, 2.0), Backend(dtype))
         for mode, pattern in enumerate(["sij,kj->ksi", "sij,ki->ksj"]):
             w = rng.random((3, shape[1 - mode]))
