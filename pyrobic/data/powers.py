@@ -5,20 +5,28 @@ Most families need nothing else. The fused kernels read each cell once, in its o
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from torch import Tensor
 
-kernel = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract", "nsz"})
-"""Sums may be reordered, which is what lets them vectorise, but NaN keeps its meaning."""
-
 TILE = 8192
 """Columns whose powers stay in the processor's cache while each class takes its turn."""
 
 ROW_BLOCK = 32
 """Rows that stay there while each class takes its turn."""
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use. Sums may be reordered, which is what lets them vectorise, but NaN keeps its meaning."""
+    compiled = partial(numba.njit, function, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+    try:
+        return compiled(cache=True)
+    except RuntimeError:  # Numba has no folder that it can write to, so each process compiles for itself
+        return compiled()
 
 
 class Powers(NamedTuple):
