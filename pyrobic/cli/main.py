@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 import warnings
@@ -17,8 +18,13 @@ BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake gets one line on standard error."""
+    _write_utf8()
     try:
         args = make_parser().parse_args(argv)
+        if args.command == "fit":  # the one command that draws
+            from pyrobic.cli.outputs import ensure_temporary_folder
+
+            ensure_temporary_folder(args.out)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             # Each command is imported only now, because torch and pandas would make --help take seconds.
@@ -38,6 +44,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, ImportError) as error:
         _say(f"error: {with_flags(str(error))}")
     return BAD_INPUT
+
+
+def _write_utf8() -> None:
+    """Redirected output holds the same bytes on every system. Windows would use a code page that lacks most names."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file's name may hold bytes that are not text.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

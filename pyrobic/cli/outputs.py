@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from pyrobic.results.saving_archive import scratch_path
 
 SAVED_FIT = "fit.pyrobic"
 
@@ -23,7 +27,7 @@ _FORMULA = r"(?![-+]?\d+(\.\d+)?\Z)'*[-+=@\t\r]"
 
 def check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:
     """Raise unless these files can be written. Commands call this first, so that no work is lost."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    existing = _nearest_existing(folder)
     if not existing.is_dir():
         raise ValueError(f"{existing} is a file, not a folder: choose another --out")
     if not os.access(existing, os.W_OK | os.X_OK):
@@ -41,15 +45,30 @@ def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path
 
     Any of ``names`` that was not written is removed, so that the folder never mixes the results of two runs.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with _termination_as_interrupt(), tempfile.TemporaryDirectory(prefix=".pyrobic-", dir=folder) as scratch:
-        yield Path(scratch)
-        check_free(folder, names, overwrite)  # another run may have finished meanwhile
-        for name in names:
-            if Path(scratch, name).exists():
-                Path(scratch, name).replace(folder / name)
-            else:
-                (folder / name).unlink(missing_ok=True)
+    scratch = scratch_path(folder)
+    with _termination_as_interrupt():
+        try:
+            scratch.mkdir(parents=True)  # on Windows, only a plain folder passes on the permissions of its parent
+            yield scratch
+            check_free(folder, names, overwrite)  # another run may have finished meanwhile
+            for name in names:
+                if (scratch / name).exists():
+                    (scratch / name).replace(folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def ensure_temporary_folder(out: Path) -> None:
+    """Matplotlib cannot start without a folder to write to. If the system has none, lend it one beside the results."""
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        with suppress(OSError):  # check_free says what is wrong with --out
+            tempfile.tempdir = tempfile.mkdtemp(prefix=".pyrobic-", dir=_nearest_existing(out).absolute())
+            # Not sooner, because Matplotlib removes its own part at exit, and complains if that has gone.
+            atexit.register(shutil.rmtree, tempfile.tempdir, ignore_errors=True)
 
 
 def write_table(table: pd.DataFrame, path: Path | None) -> None:
@@ -68,6 +87,10 @@ def escape(cell: Any) -> Any:
 
 def unescape(name: str) -> str:
     return name[1:] if name.startswith("'") and re.match(_FORMULA, name[1:]) else name
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(found for found in (path, *path.absolute().parents) if found.exists())
 
 
 @contextmanager

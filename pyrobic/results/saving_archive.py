@@ -29,7 +29,7 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeErro
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A new file that takes the place of ``path`` once it is whole, and is removed if writing fails."""
     target = checked_path(path)
-    partial = target.parent / f".pyrobic-{uuid.uuid4().hex}.partial"
+    partial = scratch_path(target.parent)
     try:
         with open(partial, "xb") as file:
             yield file
@@ -43,6 +43,11 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def scratch_path(folder: Path) -> Path:
+    """An unused name in ``folder``. What ``tempfile`` makes is for its owner only, and stays so when it is moved."""
+    return folder / f".pyrobic-{uuid.uuid4().hex}.partial"
 
 
 def checked_path(path: Any) -> Path:
