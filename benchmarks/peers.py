@@ -8,6 +8,8 @@ Each peer runs once, in a process of its own, with its imports untimed. A run th
 
 import argparse
 import multiprocessing
+import os
+import tempfile
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,7 +72,8 @@ def applies(peer, family, y):
     return peer is spectral or not sp.issparse(y)
 
 
-def _child(peer, y, counts, pipe):
+def _child(peer, y, counts, pipe, folder):
+    os.chdir(folder)  # importing sparsebm starts a log in the working folder
     run = peer(y, counts)
     pipe.send("ready")
     pipe.send(once(run))
@@ -79,13 +82,16 @@ def _child(peer, y, counts, pipe):
 def run_capped(peer, y, counts, cap):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(peer, y, counts, theirs))
-    process.start()
-    theirs.close()
-    ours.recv()
-    result = ours.recv() if ours.poll(cap) else (None, cap)
-    process.kill()
-    return result
+    with tempfile.TemporaryDirectory() as folder:
+        process = context.Process(target=_child, args=(peer, y, counts, theirs, folder))
+        process.start()
+        theirs.close()
+        try:
+            ours.recv()
+            return ours.recv() if ours.poll(cap) else (None, cap)
+        finally:
+            process.kill()
+            process.join()
 
 
 def ari(problem, labels):
