@@ -59,7 +59,8 @@ def test_dask(tmp_path):
 
     da.from_array(FRAME.to_numpy(), (10, 4)).to_zarr(str(tmp_path / "y.zarr"))
     with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
-        assert_recovered(pyrobic.fit(da.from_zarr(str(tmp_path / "y.zarr")), "poisson", (2, 2)).row_labels)
+        fit = pyrobic.fit(da.from_zarr(str(tmp_path / "y.zarr")), "poisson", init=(LABELS, [0, 0, 1, 1]), prior=None)
+    np.testing.assert_allclose(np.sort(fit.theta, axis=None), [0.5, 0.5, 8, 8.5], rtol=1e-4)
 
 
 def test_excel(tmp_path):
