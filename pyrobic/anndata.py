@@ -9,7 +9,7 @@ import pandas as pd
 
 from pyrobic.api.fitting import fit
 from pyrobic.api.result import Fit
-from pyrobic.data.containers import as_array, main_matrix
+from pyrobic.data.containers import as_array, layer_names, main_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
@@ -110,7 +110,7 @@ def _kept_variables(adata: AnnData, mask: Any) -> np.ndarray:
 
 def _matrix(adata: AnnData, layer: str | None, kept: np.ndarray) -> Any:
     if layer is not None and layer not in adata.layers:
-        raise ValueError(f"layer: adata has no layer {layer!r}, only {list(adata.layers)}")
+        raise ValueError(f"layer: adata has no layer {layer!r}, only {layer_names(adata)}")
     matrix = main_matrix(adata, "adata") if layer is None else adata.layers[layer]
     return matrix if kept.all() else matrix[:, kept]
 

@@ -18,7 +18,7 @@ try:
     from sklearn.base import BaseEstimator, BiclusterMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError("pyrobic.sklearn needs scikit-learn 1.6 or later: pip install 'pyrobic[sklearn]'") from error
+    raise ImportError("pyrobic.sklearn needs scikit-learn 1.7 or later: pip install 'pyrobic[sklearn]'") from error
 
 NORMALISATIONS = ("bistochastic", "scale", "log")
 """The values of ``method`` in code that was written for ``SpectralBiclustering``."""

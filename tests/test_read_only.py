@@ -60,3 +60,8 @@ def test_the_library_draws_and_exports_to_arviz(out):
     code = FIT.format(method="cavi") + "fit.plot().savefig('y.png'); print(fit.to_arviz(draws=5).posterior.theta.shape)"
     assert run_read_only(code, out, out).splitlines() == ["[10, 10]", "(1, 5, 2, 2)"]
     assert os.listdir(out) == ["y.png"]
+
+
+def test_svi_needs_no_folder_at_all(out, tmp_path):
+    assert run_read_only(FIT.format(method="svi"), out, tmp_path) == "[10, 10]\n"
+    assert os.listdir(out) == []

@@ -101,8 +101,12 @@ def is_dask(values: Any) -> bool:
 def main_matrix(adata: Any, argument: str) -> Any:
     """An ``AnnData``'s ``X``, read into memory if it is backed by a file."""
     if (matrix := adata.X) is None:
-        raise ValueError(f"{argument} has no X: choose a layer from {list(adata.layers)}")
+        raise ValueError(f"{argument} has no X: choose a layer from {layer_names(adata)}")
     return matrix[:] if adata.isbacked else matrix
+
+
+def layer_names(adata: Any) -> list[str]:
+    return [name for name in adata.layers if name is not None]  # newer versions list X as the layer None
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

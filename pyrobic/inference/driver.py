@@ -59,6 +59,7 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         embedding = starts.embed(problem, min(counts), rng)
         tries = starts.spectral_starts(problem, embedding, [counts] * KMEANS_RUNS, rng)
         state = max((cavi.start(problem, *one) for one in tries), key=lambda state: float(elbo(problem, state)))
+        state = canonical(problem, state)  # runs that found the same classes differ only by rounding
     else:
         settings = Settings(recipe.ranges, recipe.criterion, recipe.effort, recipe.max_iter)
         found = find_best(problem, settings, rng)

@@ -15,24 +15,28 @@ DRIFT, GROWTH, LEAST_RATE = 0.6, 2.0, 1e-4
 """Over n steps, noise alone moves a coordinate about sqrt(n) step sizes. The step size is multiplied by the distance
 moved over ``DRIFT`` times that, but by at most ``GROWTH`` either way, and stays above this share of the first."""
 
+MOMENTUM, MEMORY, EPSILON = 0.7, 0.95, 1e-16
+"""Adam's constants. The memory is short and epsilon tiny, since a logit's gradient changes by orders of magnitude."""
+
 
 class Coordinates:
-    """Directions in which a parameter moves. Adam sees only ``step``, and takes it at unit step size."""
+    """Adam on one parameter. Each entry is a coordinate, or those along the last dimension share a ``direction``."""
 
     def __init__(self, parameter: Tensor, rate: float, direction: Tensor | None = None) -> None:
-        """Each entry is a coordinate, unless those along the last dimension move together in a ``direction``."""
         self.parameter, self.first_rate, self.direction = parameter, rate, 1.0 if direction is None else direction
-        self.step = torch.zeros_like(parameter if direction is None else parameter[..., :1])
-        self.moved, self.rate = torch.zeros_like(self.step), torch.full_like(self.step, rate)
+        self.rate = torch.full_like(parameter if direction is None else parameter[..., :1], rate)
+        self.mean, self.square, self.moved = (torch.zeros_like(self.rate) for _ in range(3))
+        self.count = 0
 
-    def project(self) -> None:
-        gradient = self.parameter.grad
-        self.step.grad = None if gradient is None else (gradient * self.direction).sum_to_size(self.step.shape)
-
-    def move(self) -> None:
-        self.parameter.add_(self.step * self.rate * self.direction)
-        self.moved += self.step
-        self.step.zero_()
+    def step(self) -> None:
+        if self.parameter.grad is None:
+            return
+        gradient, self.count = (self.parameter.grad * self.direction).sum_to_size(self.rate.shape), self.count + 1
+        mean = self.mean.lerp_(gradient, 1 - MOMENTUM) / (1 - MOMENTUM**self.count)
+        square = self.square.lerp_(gradient * gradient, 1 - MEMORY) / (1 - MEMORY**self.count)
+        step = mean.div_(square.sqrt_().add_(EPSILON))
+        self.moved += step
+        self.parameter.sub_(step.mul_(self.rate) * self.direction)
 
     def adapt(self, n_steps: int) -> None:
         factor = (self.moved.abs() / (DRIFT * n_steps**0.5)).clamp(1 / GROWTH, GROWTH)
@@ -44,15 +48,12 @@ class GuideAdam(PyroOptim):
     """The memberships' logits get a first step size of their own, and are kept from saturating."""
 
     def __init__(self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float) -> None:
-        # A short memory and no epsilon to speak of: the gradient of a logit changes by orders of magnitude.
-        settings: dict[str, Any] = {"lr": 1.0, "betas": (0.7, 0.95), "eps": 1e-16}
-        super().__init__(torch.optim.Adam, settings)
+        super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
         self.logits, self.least_logit = [guide.logits1_unconstrained, guide.logits2_unconstrained], least_logit
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
         self.guide, self.n_steps = guide, 0
         self.coordinates = [Coordinates(p, logit_rate if p in set(self.logits) else rate) for p in self.sums]
         self.coordinates += [Coordinates(p, rate, p.new_tensor(direction)) for p, direction in _concentrations(guide)]
-        self.adam = torch.optim.Adam([one.step for one in self.coordinates], foreach=True, **settings)
 
     @torch.no_grad()
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
@@ -60,10 +61,7 @@ class GuideAdam(PyroOptim):
             if param.grad is not None:
                 param.grad.nan_to_num_(0.0, 0.0, 0.0)
         for one in self.coordinates:
-            one.project()
-        self.adam.step()
-        for one in self.coordinates:
-            one.move()
+            one.step()
         self.bound_logits(self.least_logit)
         for parameter, total in self.sums.items():
             total += parameter
