@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+CANCELLATION = 1e-4
+"""The most that a correction's rounding error may be of a typical sum. Only a wild cell makes it larger."""
+
 
 class Incremental:
     """One mode's product, corrected rather than recomputed while at most ``few`` of the lines changed their weights.
@@ -35,6 +38,16 @@ class Incremental:
         elif len(changed):
             correction = self.compute(change[:, changed], changed.numpy())
             known, sums = known.index_copy(1, changed, w[:, changed]), correction if sums is None else sums + correction
+            if _cancelled(correction, sums, w.dtype):
+                known, sums = w.clone(), self.compute(w, None)
         assert sums is not None
         self.last = (known, sums)
         return sums
+
+
+def _cancelled(correction: Tensor, sums: Tensor, dtype: torch.dtype) -> bool:
+    """Whether a large term has left a sum, and taken the digits of the other terms with it."""
+    error = correction.abs().mul_(torch.finfo(dtype).eps / CANCELLATION)
+    if not (suspect := error > sums.abs()).any():
+        return False
+    return bool((suspect & (error > sums.abs().amax(0, keepdim=True).median(-1, keepdim=True).values)).any())

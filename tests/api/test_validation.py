@@ -61,3 +61,35 @@ def test_storage_does_not_change_the_folds_and_the_data_are_left_alone():
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         pyrobic.cross_validate(np.arange(12).reshape(4, 3), **({"family": "poisson"} | arguments))
+
+
+def test_a_process_is_scored_on_its_counts():
+    t = np.random.default_rng(0).uniform(0.5, 2, (30, 20))
+    y = planted("poisson", t.shape, exposure=t).y
+    table = pyrobic.cross_validate(y, ["poisson", "poisson_process"], (3, 2), folds=2, exposure=t)
+    assert table["log_loss"][0] == pytest.approx(table["log_loss"][1])
+
+
+def test_a_gaussian_does_not_win_on_sparse_counts():
+    y = pyrobic.simulate("poisson", [[0.3, 0.001], [0.001, 0.2]], (80, 60)).y
+    table = pyrobic.cross_validate(y * (1 + (y > 1) * 7), ["gaussian", "poisson"], (2, 2), folds=2)
+    assert (table["log_loss"] > 0).all()
+    assert pyrobic.cross_validate(y, ["gaussian", "poisson"], (2, 2), folds=2)["family"][0] == "poisson"
+
+
+@pytest.mark.parametrize(("unit", "families", "step"), [(1, [], 1), (0.5, ["categorical"], 0.5), (0.5, [], None)])
+def test_a_gaussian_is_scored_on_the_interval_that_a_value_stands_for(unit, families, step):
+    y = unit * np.array([[3, 0, 9], [1, 4, 12], [6, 7, 2]])
+    losses = []
+    for at, value in enumerate(y.ravel()):
+        cell = stats.norm(np.delete(y, at).mean(), np.delete(y, at).std())
+        losses.append(-np.log(cell.cdf(value + step / 2) - cell.cdf(value - step / 2) if step else cell.pdf(value)))
+    table = pyrobic.cross_validate(y, ["gaussian", *families], (1, 1), folds=9, prior=None).set_index("family")
+    assert table.loc["gaussian", "log_loss"] == pytest.approx(np.mean(losses))
+
+
+def test_names_that_are_numbers_do_not_disturb_the_folds():
+    y = planted("poisson", (30, 20)).y
+    named = pyrobic.Data(y, row_names=np.arange(30)[::-1], col_names=np.arange(1, 21))
+    plain, other = (pyrobic.cross_validate(data, "poisson", (3, 2), folds=2)["log_loss"][0] for data in (y, named))
+    assert plain == other

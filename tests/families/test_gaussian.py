@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from pyro.infer import TraceEnum_ELBO
+from sklearn.metrics import homogeneity_score
 
 import pyrobic
 from tests.helpers import PRIORS, ari, planted, real
@@ -38,3 +40,53 @@ def test_one_wild_cell_does_not_hide_the_classes(wild):
     truth.y[0, 0] = wild
     fit = pyrobic.fit(truth.y, "gaussian")
     assert ari(truth.row_labels[1:], fit.row_labels[1:]) == ari(truth.col_labels[1:], fit.col_labels[1:]) == 1
+
+
+def with_classes(seed=0):
+    rows, cols = np.arange(300) % 3, np.arange(24) % 3
+    rng = np.random.default_rng(seed)
+    return rng.normal(2 * np.eye(3)[rows][:, cols]), rows, rng
+
+
+COLUMNS = {
+    "incomes": lambda rng: rng.lognormal(12, 1, 300),
+    "years": lambda rng: rng.normal(2000, 3, 300),
+    "timestamps": lambda rng: rng.normal(1.7e12, 1e9, 300),
+    "a code": lambda rng: np.full(300, 1e9),
+    "a wild cell": lambda rng: np.r_[1e30, rng.normal(size=299)],
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": None}, {"margins": "cols"}], ids=str)
+@pytest.mark.parametrize("column", COLUMNS)
+def test_a_column_on_another_scale_leaves_the_others_alone(column, options):
+    y, rows, rng = with_classes()
+    alone = pyrobic.fit(y, "gaussian", **options)
+    fit = pyrobic.fit(np.column_stack([y, COLUMNS[column](rng)]), "gaussian", effort=0.1, **options)
+    # Skewed incomes may divide a class further, since no one normal distribution fits them.
+    assert homogeneity_score(rows, fit.row_labels) > 0.97
+    assert column == "incomes" or ari(rows, fit.row_labels) > 0.98
+    assert fit.theta[0, fit.col_labels[:24], 1] == pytest.approx(1, abs=0.15)
+    assert fit.family.hyper == pytest.approx(alone.family.hyper, rel=0.6)
+
+
+def test_incomes_do_not_disturb_three_given_classes():
+    y, rows, rng = with_classes()
+    fit = pyrobic.fit(np.column_stack([y, COLUMNS["incomes"](rng)]), "gaussian", (3, None))
+    assert ari(rows, fit.row_labels) == 1
+
+
+def test_a_far_column_keeps_its_own_spread_and_the_elbo_is_pyros():
+    y, _, rng = with_classes()
+    years = COLUMNS["years"](rng)
+    fit = pyrobic.fit(np.column_stack([y, years]), "gaussian")
+    assert fit.theta[:, fit.col_labels[-1]].mean(0) == pytest.approx([years.mean(), years.std()], rel=0.05)
+    assert -TraceEnum_ELBO(max_plate_nesting=2).loss(*fit.to_pyro()) == pytest.approx(fit.elbo, rel=1e-9)
+
+
+def test_a_few_measurements_do_not_take_the_floor_from_ratings():
+    rng = np.random.default_rng(0)
+    y = np.clip(rng.normal(4.5, 1.5, (200, 8)).round(), 1, 6)
+    y[:40] = 6
+    fit = pyrobic.fit(np.column_stack([y, rng.normal(3, 1, (200, 2))]), "gaussian", (3, 2), prior=None)
+    assert fit.theta[..., 1].min() == pytest.approx(1 / np.sqrt(2 * np.pi), rel=0.01)

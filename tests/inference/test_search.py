@@ -129,3 +129,32 @@ def test_one_known_row_is_enough_to_name_its_class(shape, seed, classes):
     known = {np.flatnonzero(data.row_labels == c)[0]: c for c in classes}
     fit = pyrobic.fit(data.y, "bernoulli", (6, 4), known_rows=known)
     assert [np.bincount(fit.row_labels[data.row_labels == c]).argmax() for c in classes] == list(classes)
+
+
+@pytest.mark.parametrize(("family", "seed"), [("bernoulli", 3), ("poisson", 4), ("gaussian", 5), ("categorical", 6)])
+def test_the_selection_lists_the_neighbours_at_the_values_that_fits_reach(family, seed):
+    y = problems.dense(family, (150, 100), (4, 3), *((0.1, 0.9) if family == "bernoulli" else (0.5, 4)), seed=seed).y
+    fit = pyrobic.fit(y, family)
+    (rows, cols), listed = fit.n_classes, fit.selection.set_index(["n_row_classes", "n_col_classes"])["elbo"]
+    assert set(listed.index) == {(rows, cols), (rows - 1, cols), (rows + 1, cols), (rows, cols - 1), (rows, cols + 1)}
+    for counts, value in listed.items():
+        assert value == pytest.approx(pyrobic.fit(y, family, counts).elbo, abs=1)
+
+
+def test_the_selection_of_a_binned_family_is_on_the_cells():
+    y = planted("negative_binomial", (40, 30)).y
+    fit = pyrobic.fit(y, "negative_binomial", (range(2, 4), 2), margins="both", effort=0.1)
+    assert not fit.family.exact
+    assert len(fit.selection) == 2
+    for rows, cols, value, _ in fit.selection.itertuples(index=False):
+        own = pyrobic.fit(y, "negative_binomial", (rows, cols), margins="both", effort=0.1)
+        assert value == pytest.approx(own.elbo, abs=0.1)
+
+
+def test_large_data_list_only_the_neighbours_that_are_close(monkeypatch):
+    monkeypatch.setattr("pyrobic.inference.climb.CHEAP_CELLS", 0)
+    y = pyrobic.simulate("poisson", [[6, 1], [1, 5], [1, 5.9]], (90, 70)).y
+    table = pyrobic.fit(y, "poisson").selection
+    counts = set(zip(table["n_row_classes"], table["n_col_classes"], strict=True))
+    assert {(2, 2), (3, 2)} <= counts
+    assert min(cols for _, cols in counts) == 2

@@ -65,3 +65,25 @@ def test_svi_survives_a_very_vague_prior_on_an_empty_class():
     options = {"init": (truth.row_labels, truth.col_labels), "prior": {"shape": 1e-3, "rate": 1e-3}}
     fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", **options)
     assert fit.elbo == pytest.approx(pyrobic.fit(truth.y, "poisson", (4, 2), **options).elbo, rel=0.02)
+
+
+def left_to_gain(fit, y, **options):
+    return pyrobic.fit(y, fit.family.name, init=fit, **options).elbo - fit.elbo
+
+
+@pytest.mark.parametrize("method", ["svi", "natural"])
+def test_with_margins_a_converged_run_leaves_less_than_the_tolerance(method):
+    rng = np.random.default_rng(0)
+    y = planted("poisson", exposure=rng.lognormal(0, 0.5, (60, 1)) * rng.lognormal(0, 0.5, 50)).y
+    fit = pyrobic.fit(y, "poisson", (3, 2), margins="both", method=method, init="spectral", tol=1e-3)
+    assert fit.converged
+    assert 0 < left_to_gain(fit, y, margins="both") < 1e-3 * sum(y.shape)
+
+
+@pytest.mark.parametrize(("method", "options"), [("svi", {"step_size": 1e-7}), ("natural", {"step_size": 1e-7})])
+def test_a_run_that_only_stands_still_has_not_converged(method, options):
+    truth = planted("poisson", (30, 20))
+    start = random_memberships(truth.y.shape, (3, 2))
+    with pytest.warns(pyrobic.FitWarning, match="not converged"):
+        fit = pyrobic.fit(truth.y, "poisson", method=method, init=start, max_iter=400, **options)
+    assert left_to_gain(fit, truth.y) > 100
