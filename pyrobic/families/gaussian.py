@@ -63,15 +63,15 @@ class Gaussian(ConjugateFamily):
     scale: float = 1.0
     floor: float = 0.0
     """The least variance of a block, in standard units."""
-    outlying_kappa: float | None = None
-    """With outliers, the weak prior is a mixture. This is kappa in its wide component."""
+    outlying_kappa: float = 0.0
+    """With outliers, the weak prior is a mixture. This is kappa in its wide component, or 0 for none."""
     clip: float | None = None
     """In a copy that serves only as a start: the standard units at which cells are clipped."""
 
     def bind(self, data: Data, prior: Mapping[str, Any] | None) -> tuple[Self, Data]:
         family, data = super().bind(data, prior)
         if "kappa" in (prior or {}):
-            family.outlying_kappa = None
+            family.outlying_kappa = 0.0
         return family, data
 
     def adapt(self, data: Data) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Gaussian(ConjugateFamily):
         self.floor = max(least, (step / self.scale) ** 2 / (2 * math.pi))
         noise = 2.0 ** round(math.log2(max(noise, self.floor)))  # rounded, so that the choice of lines hardly matters
         self.has_outliers = whole > bulk.variance
-        self.outlying_kappa = noise / 4 * min(OUTLYING, self.scale**2 / whole) if self.has_outliers else None
+        self.outlying_kappa = noise / 4 * min(OUTLYING, self.scale**2 / whole) if self.has_outliers else 0.0
         rate = max(noise / 2, self.floor) * self.scale**2
         return {"mean": bulk.mean, "kappa": noise / 4, "shape": 1.0, "rate": rate}
 
@@ -106,7 +106,7 @@ class Gaussian(ConjugateFamily):
 
     def _clipped(self, clip: float) -> Self:
         family = copy.copy(self)
-        family.clip, family.has_outliers, family.outlying_kappa = clip, False, None
+        family.clip, family.has_outliers, family.outlying_kappa = clip, False, 0.0
         return family
 
     def prior_params(self) -> tuple[float, float, float, float]:
@@ -116,7 +116,7 @@ class Gaussian(ConjugateFamily):
     @property
     def _outlying_price(self) -> float:
         """How much lower the log density of the prior's wide component is than the usual one's, at their centre."""
-        return math.log(1 / OUTLYING - 1) + math.log(self.hyper["kappa"] / (self.outlying_kappa or 1.0)) / 2
+        return math.log(1 / OUTLYING - 1) + math.log(self.hyper["kappa"] / self.outlying_kappa) / 2
 
     @property
     def neutral(self) -> float:
@@ -147,7 +147,7 @@ class Gaussian(ConjugateFamily):
     def conjugate(self, stats: Tensor) -> Tensor:
         """(mean, kappa, shape, rate). Under a mixture, that of the component with the higher evidence."""
         usual = self._conjugate(stats, self.hyper["kappa"])
-        if self.outlying_kappa is None:
+        if not self.outlying_kappa:
             return usual
         wide = self._conjugate(stats, self.outlying_kappa)
         ratio = (wide / usual).log()
@@ -187,7 +187,7 @@ class Gaussian(ConjugateFamily):
     def divergence(self, params: Tensor) -> Tensor:
         """Under a mixture, an upper bound that is tight unless both components suit a block."""
         usual = self._divergence(params, self.hyper["kappa"])
-        if self.outlying_kappa is None:
+        if not self.outlying_kappa:
             return usual
         wide = self._divergence(params, self.outlying_kappa)
         return torch.minimum(usual - math.log1p(-OUTLYING), wide - math.log(OUTLYING))
@@ -203,7 +203,7 @@ class Gaussian(ConjugateFamily):
         """``(u, v)`` such that lowering a mean by d standard units adds ``v d - u d**2 / 2`` to its log prior."""
         precision, distance = (self.scale / theta[..., 1]) ** 2, (theta[..., 0] - self.hyper["mean"]) / self.scale
         pull = self.hyper["kappa"] * self.bayesian * precision
-        if self.outlying_kappa is not None:
+        if self.outlying_kappa:
             pull = torch.where(pull * distance**2 / 2 > self._outlying_price, self.outlying_kappa * precision, pull)
         return pull, pull * distance
 
@@ -253,7 +253,7 @@ class Gaussian(ConjugateFamily):
         from pyrobic.families.distributions import Contaminated
 
         usual = super().prior(device)
-        if self.outlying_kappa is None:
+        if not self.outlying_kappa:
             return usual
         mean, _, shape, rate = self.prior_params()
         wide = self.posterior(usual.loc.new_tensor([mean, self.outlying_kappa, shape, rate]))

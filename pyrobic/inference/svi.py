@@ -37,7 +37,10 @@ CHECK_STEPS = 12
 """Steps in the first rounds, at a full batch. After each round the full-data ELBO is evaluated."""
 
 PATIENCE = 1.5
-"""Each time the ELBO stalls, the rounds grow by this factor, so that more of their noise is averaged out."""
+"""At each stall the rounds grow by this factor, to average out more noise, and the largest step size falls by it."""
+
+ESTIMATE_ERROR = 0.5
+"""About the error in nats of an ELBO that rests on draws or on Laplace's method. No smaller tolerance is checked."""
 
 DRAWS, ELBO_DRAWS = 1000, 16
 """For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
@@ -76,7 +79,10 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         if recipe.max_iter:
             optimiser.bound_logits(FIRST_LOGIT)
         due = interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
-        watch, progress = Watch(recipe.tol * sum(model.shape)), Progress.RISING
+        tolerance = recipe.tol * sum(model.shape)
+        estimated = extended or (problem.family.bayesian and not problem.family.conjugate_prior)
+        watch = Watch(max(tolerance, ESTIMATE_ERROR) if estimated and tolerance else tolerance)
+        progress = Progress.RISING
         for step in range(1, recipe.max_iter + 1):
             svi.step(batch)
             if name == "enumerated":
@@ -89,6 +95,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             trace.append(problem.meter.observe(score))
             if watch.stalled(step, trace[-1]):
                 guide.path_derivative = True  # far from the optimum it would add noise
+                optimiser.slow_down(1 / PATIENCE)
                 interval = math.ceil(interval * PATIENCE)
                 progress = watch.by_trace() if extended else watch.by_cavi(problem, state)
             if progress is Progress.CONVERGED:

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from pyrobic.ppl.guide import MeanFieldGuide
 
-DRIFT, GROWTH, LEAST_RATE = 0.6, 2.0, 1e-4
-"""Over n steps, noise alone moves a coordinate about sqrt(n) step sizes. The step size is multiplied by the distance
-moved over ``DRIFT`` times that, but by at most ``GROWTH`` either way, and stays above this share of the first."""
+DRIFT, GROWTH, LEAST_RATE = 1.4, 2.0, 1e-4
+"""A coordinate drifts if the sum of a round's steps exceeds ``DRIFT`` times the root of their summed squares.
+
+Its step size is multiplied by that ratio, by at most ``GROWTH`` either way, and stays above this share of the largest.
+"""
 
 MOMENTUM, MEMORY, EPSILON = 0.7, 0.95, 1e-16
 """Adam's constants. The memory is short and epsilon tiny, since a logit's gradient changes by orders of magnitude."""
@@ -23,9 +25,9 @@ class Coordinates:
     """Adam on one parameter. Each entry is a coordinate, or those along the last dimension share a ``direction``."""
 
     def __init__(self, parameter: Tensor, rate: float, direction: Tensor | None = None) -> None:
-        self.parameter, self.first_rate, self.direction = parameter, rate, 1.0 if direction is None else direction
+        self.parameter, self.most_rate, self.direction = parameter, rate, 1.0 if direction is None else direction
         self.rate = torch.full_like(parameter if direction is None else parameter[..., :1], rate)
-        self.mean, self.square, self.moved = (torch.zeros_like(self.rate) for _ in range(3))
+        self.mean, self.square, self.moved, self.spread = (torch.zeros_like(self.rate) for _ in range(4))
         self.count = 0
 
     def step(self) -> None:
@@ -36,12 +38,14 @@ class Coordinates:
         square = self.square.lerp_(gradient * gradient, 1 - MEMORY) / (1 - MEMORY**self.count)
         step = mean.div_(square.sqrt_().add_(EPSILON))
         self.moved += step
+        self.spread.addcmul_(step, step)
         self.parameter.sub_(step.mul_(self.rate) * self.direction)
 
-    def adapt(self, n_steps: int) -> None:
-        factor = (self.moved.abs() / (DRIFT * n_steps**0.5)).clamp(1 / GROWTH, GROWTH)
-        self.rate = (self.rate * factor).clamp(LEAST_RATE * self.first_rate, self.first_rate)
+    def adapt(self) -> None:
+        factor = (self.moved.abs() / (DRIFT * self.spread.sqrt())).nan_to_num(1.0).clamp(1 / GROWTH, GROWTH)
+        self.rate = (self.rate * factor).clamp(LEAST_RATE * self.most_rate, self.most_rate)
         self.moved.zero_()
+        self.spread.zero_()
 
 
 class GuideAdam(PyroOptim):
@@ -74,8 +78,13 @@ class GuideAdam(PyroOptim):
             parameter.copy_(total / self.n_steps)
             total.zero_()
         for one in self.coordinates:
-            one.adapt(self.n_steps)
+            one.adapt()
         self.n_steps = 0
+
+    def slow_down(self, factor: float) -> None:
+        """Lower the largest step size, so that a coordinate whose gradient is all noise cannot wander off."""
+        for one in self.coordinates:
+            one.most_rate *= factor
 
     @torch.no_grad()
     def move_level(self, mode: int, move: Tensor) -> None:

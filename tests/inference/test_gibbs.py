@@ -107,8 +107,21 @@ def test_draws_with_margins_follow_the_integrated_posterior(family):
 
     joint = np.array([label_prior(*z) + sum(evidence(cells) for _, cells in blocks(y, *z)) for z in LABELINGS])
     assert_same_labels(fit, softmax(logsumexp(joint, 1)))
-    drawn = fit.draws["row_margin"].reshape(-1, 4)
-    np.testing.assert_allclose(drawn.mean(0), softmax(logsumexp(joint, 0)) @ levels, atol=0.08 * drawn.std(0).max())
+
+    # The mean of each cell in the first column, which does not depend on how level is divided.
+    def block_mean(cells):
+        own, values = levels[:, np.nonzero(cells)[0]], y[cells]
+        if family == "poisson":
+            return (prior["shape"] + values.sum()) / (prior["rate"] + own.sum(1))
+        return (prior["kappa"] * prior["mean"] + (values - own).sum(1)) / (prior["kappa"] + cells.sum())
+
+    combine, expected = np.multiply if family == "poisson" else np.add, np.zeros(4)
+    for z, weights in zip(LABELINGS, softmax(joint), strict=True):
+        for _, cells in blocks(y, *z):
+            expected += cells[:, 0] * (weights @ combine(block_mean(cells)[:, None], levels))
+    theta, z1, z2, margins = (np.concatenate(fit.draws[site]) for site in ("theta", "z1", "z2", "row_margin"))
+    drawn = combine(theta.reshape(len(theta), 2, 2, -1)[np.arange(len(theta))[:, None], z1, z2[:, :1], 0], margins)
+    assert (abs(drawn.mean(0) - expected) < 0.08 * drawn.std(0)).all()
 
 
 def test_simulation_based_calibration():

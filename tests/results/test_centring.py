@@ -23,9 +23,10 @@ def cells(family, means=MEANS):
 def by_hand(y, family, margins):
     """The blocks' means, less the levels of their rows and columns."""
     blocks = np.array([[y[np.ix_(k == ROWS, m == COLS)].mean() for m in range(3)] for k in range(2)])
+    means = blocks
     for axis, side in ((1, "rows"), (0, "cols")):
         if margins in (side, "both"):
-            level = blocks.mean(axis, keepdims=True)
+            level = means.mean(axis, keepdims=True)
             blocks = blocks - level + y.mean() if family == "gaussian" else blocks / level * y.mean()
     return blocks
 
@@ -44,7 +45,7 @@ def first(theta):
 def test_theta_holds_the_pattern_and_the_margins_the_level(family, margins, options):
     y = cells(family)
     with warnings.catch_warnings(action="ignore", category=pyrobic.FitWarning):
-        fit = pyrobic.fit(y, family, init=(ROWS, COLS), margins=margins, **options)
+        fit = pyrobic.fit(y, family, init=(ROWS, COLS), margins=margins, known_cols=COLS, **options)
     np.testing.assert_allclose(first(fit.theta), by_hand(y, family, margins), rtol=0.03)
     if margins != "cols":
         levels = np.array([y[k == ROWS].mean() for k in range(2)])
@@ -66,7 +67,7 @@ def test_theta_and_the_margins_still_give_the_predictions(family, means):
 def test_everything_that_users_see_agrees(options):
     y = cells("poisson")
     fit, expected = (
-        pyrobic.fit(y, "poisson", init=(ROWS, COLS), margins="both", **options),
+        pyrobic.fit(y, "poisson", init=(ROWS, COLS), margins="both", known_cols=COLS, **options),
         by_hand(y, "poisson", "both"),
     )
     low, high = fit.theta_interval(0.9)

@@ -122,7 +122,8 @@ def test_version_1_files_still_open(name):
     stored = json.loads((HERE / f"v1_{name}.json").read_text())
     y = np.array(stored["y"], object if name == "categorical" else float)
     fit = pyrobic.load(HERE / f"v1_{name}.pyrobic", **code(name))
-    for key, value in answers(fit, y, CASES[name][1]).items():
+    # The stored theta has the model's own division of level. Centring it has tests of its own.
+    for key, value in (answers(fit, y, CASES[name][1]) | {"theta": fit.model_theta}).items():
         np.testing.assert_allclose(value, stored["expected"][key], rtol=1e-8, atol=1e-12, err_msg=key)
     model, _ = pyrobic.load(HERE / f"v1_{name}.pyrobic", y, **code(name)).to_pyro()
     assert model.shape == y.shape
