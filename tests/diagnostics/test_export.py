@@ -63,7 +63,8 @@ def test_arviz_works_on_every_family_and_method(family, options, tmp_path):
     loo, sd = az.loo(idata), idata["posterior"]["theta"].std(("chain", "draw")).values
     assert (abs(idata["posterior"]["theta"].mean(("chain", "draw")).values - fit.theta) < 0.5 * sd).all()
     if "margins" not in options:
-        in_sample = np.nansum(fit.log_predictive(*fit.data.grid(), y))
+        counted = small_fit("poisson")[1] if family == "poisson_process" else fit  # the same cells, without their times
+        in_sample = np.nansum(counted.log_predictive(*fit.data.grid(), y))
         assert in_sample - 3 * fit.theta.size < (loo.elpd_loo if OLD else loo.elpd) < in_sample
     assert round_trip(idata, tmp_path / "fit.nc")["posterior"].attrs["family"] == family
 
