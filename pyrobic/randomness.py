@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 GLOBAL_STATE = threading.RLock()
-"""Held while torch's generator or default dtype, or Pyro's settings or stack of handlers, is in use."""
+"""Held while torch's generator or default dtype, Pyro's settings or handlers, or the warning filters are borrowed."""
 
 
 def checked_seed(seed: Any) -> int:

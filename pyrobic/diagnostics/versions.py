@@ -9,6 +9,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from pyrobic.randomness import GLOBAL_STATE
+
 
 def container(groups: Mapping[str, Any], attrs: dict[str, Any]) -> Any:
     """Datasets as what the installed ArviZ works on: an ``InferenceData`` before 1.0, and a ``DataTree`` since."""
@@ -22,7 +24,7 @@ def container(groups: Mapping[str, Any], attrs: dict[str, Any]) -> Any:
 
 def _import_arviz() -> ModuleType:
     """0.23 announces 1.0 when it is imported, and fails unless it can note the day in the user's cache."""
-    with warnings.catch_warnings():
+    with GLOBAL_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         try:
             return import_module("arviz")

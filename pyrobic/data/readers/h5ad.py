@@ -12,6 +12,7 @@ from pyrobic.data.readers.files import listing, optional, parsing
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
 from pyrobic.limits import check_shape, check_stored
+from pyrobic.randomness import GLOBAL_STATE
 
 
 def read_h5ad(path: Path, options: Options) -> Matrix:
@@ -26,7 +27,7 @@ def read_h5ad(path: Path, options: Options) -> Matrix:
     for shape, stored in sizes.values():
         check_shape(shape)
         check_stored(stored)
-    with parsing("an .h5ad file"), warnings.catch_warnings():
+    with parsing("an .h5ad file"), GLOBAL_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they concern old layouts of annotations, which are not used here
         data = anndata.read_h5ad(path)
     if layer in data.layers:
