@@ -28,7 +28,8 @@ def chosen():
         # These two are slow, or repeat the Poisson family's algebra.
         brief = family == "negative_binomial" or (family == "poisson_process" and margins)
         picked += [(cases[rng.integers(len(cases))], path) for path in (["large"] if brief else PATHS)]
-    return picked
+    # Point estimates of nearly empty blocks are where the rounding of corrected products shows.
+    return picked + [(Case("gaussian", "cols", None, gaps, None, "fortran"), "large") for gaps in (False, True)]
 
 
 @pytest.mark.parametrize(("case", "path"), chosen(), ids=str)

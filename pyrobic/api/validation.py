@@ -17,7 +17,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import scattered
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.counts import count_ranges
-from pyrobic.families.probability import log_probability, whole_step
+from pyrobic.families.probability import log_probability, recorded_step
 from pyrobic.families.registry import get_family
 from pyrobic.randomness import checked_seed
 
@@ -115,10 +115,10 @@ def _step(bound: list[tuple[BaseFamily, Data]], folds: list[Fold]) -> float | No
     numbers = [data for family, data in bound if not family.discrete]
     if not numbers:
         return None
-    values = np.unique(np.concatenate([numbers[0].cells.at(rows, cols) for rows, cols, _ in folds]))
-    if whole_step(values) or len(numbers) == len(bound):
-        return whole_step(values)
-    return float(np.diff(values).min()) if len(values) > 1 else 1.0
+    values = np.concatenate([numbers[0].cells.at(rows, cols) for rows, cols, _ in folds])
+    if (step := recorded_step(values)) or len(numbers) == len(bound):
+        return step
+    return float(min(np.diff(np.unique(values)), default=1.0))
 
 
 def _losses(

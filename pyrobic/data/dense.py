@@ -132,6 +132,7 @@ class _DenseProducts:
             # What rounding would lose beside a line's largest weight need not be read at all.
             w = w * (w.abs() > w.abs().amax(0) * (torch.finfo(self.backend.dtype).eps / 256))
             sums = list(self.streamed[across](w.to(self.backend.dtype)).unbind(1))
+            w = self.streamed[across].weights.double()  # or a nearly empty class's weight would not match its sums
         else:
             narrow = w.to(self.backend.dtype)
             sums = [narrow @ (matrix.T if across else matrix) for matrix in self.resident]

@@ -11,6 +11,9 @@ from torch import Tensor
 CANCELLATION = 1e-4
 """The most that a correction's rounding error may be of a typical sum. Only a wild cell makes it larger."""
 
+SHRUNK = 0.01
+"""A class whose weight falls below this share of its peak is summed anew, or old rounding would swamp its sums."""
+
 
 class Incremental:
     """One mode's product, corrected rather than recomputed while at most ``few`` of the lines changed their weights.
@@ -21,27 +24,35 @@ class Incremental:
 
     def __init__(self, compute: Callable[[Tensor, np.ndarray | None], Tensor], few: float) -> None:
         self.compute, self.few = compute, few
-        self.last: tuple[Tensor, Tensor] | None = None
+        self.last: tuple[Tensor, Tensor, Tensor] | None = None
+
+    @property
+    def weights(self) -> Tensor:
+        """The weights to which the last sums belong. They differ from those asked for by what rounding would lose."""
+        assert self.last is not None
+        return self.last[0]
 
     def __call__(self, w: Tensor) -> Tensor:
         """The sums, which the caller must leave unchanged."""
-        known, sums = torch.zeros_like(w), None
+        known, sums, peaks = torch.zeros_like(w), None, (masses := w.abs().sum(1))
         if self.last is not None:
             # The classes may have been renumbered: each starts from the nearest one of the last call.
-            before, totals = self.last
+            before, totals, peaks = self.last
             nearest = (before.square().sum(1) - 2 * w @ before.T).argmin(1)
-            known, sums = before[nearest], totals[nearest]
+            known, sums, peaks = before[nearest], totals[nearest], peaks[nearest].maximum(masses)
+            shrunk = masses < SHRUNK * peaks
+            known[shrunk], sums[shrunk], peaks[shrunk] = 0.0, 0.0, masses[shrunk]
         change = w - known
         changed = (change.abs().amax(0) > torch.finfo(w.dtype).eps * w.abs().amax(0)).nonzero()[:, 0]
         if len(changed) > self.few * w.shape[1] or (sums is None and not len(changed)):
-            known, sums = w.clone(), self.compute(w, None)
+            known, sums, peaks = w.clone(), self.compute(w, None), masses
         elif len(changed):
             correction = self.compute(change[:, changed], changed.numpy())
             known, sums = known.index_copy(1, changed, w[:, changed]), correction if sums is None else sums + correction
             if _cancelled(correction, sums, w.dtype):
-                known, sums = w.clone(), self.compute(w, None)
+                known, sums, peaks = w.clone(), self.compute(w, None), masses
         assert sums is not None
-        self.last = (known, sums)
+        self.last = (known, sums, peaks)
         return sums
 
 

@@ -15,7 +15,7 @@ from pyrobic.diagnostics.draws import Draws, cell_distributions, centred, poster
 from pyrobic.diagnostics.runs import rerun
 from pyrobic.diagnostics.versions import container
 from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.probability import log_probability, whole_step
+from pyrobic.families.probability import log_probability, recorded_step
 from pyrobic.inference.gibbs import LABEL_SITES
 from pyrobic.randomness import seeded
 from pyrobic.results.estimates import Estimates
@@ -92,10 +92,11 @@ def _groups(fit: Estimates, draws: Draws, sample: Sample, labels: bool, name: st
         sites |= dict(zip(LABEL_SITES, draws.labels, strict=True))
         sites |= {MARGIN_SITES[mode]: level for mode, level in shown.levels.items()}
     y, replicated, scored = fit.family.observations(sample.y), [], []
+    step = recorded_step(sample.y)
     for cells in cell_distributions(fit, draws, sample):
         replicated.append(_values(fit, cells.sample()))
         if name == "posterior":
-            scored.append(log_probability(cells, y, whole_step(sample.y)).numpy())
+            scored.append(log_probability(cells, y, step).numpy())
     groups = {name: {site: values.numpy() for site, values in sites.items()}}
     groups[f"{name}_predictive"] = {"y": np.concatenate(replicated)}
     return groups | ({"log_likelihood": {"y": np.concatenate(scored)}} if scored else {})

@@ -176,6 +176,10 @@ class BaseFamily(ABC):
         """Each block's weight and the sum of its values, for a family that can have margins."""
         return stats[..., :2]
 
+    def level_weights(self, theta: Tensor) -> Tensor | float:
+        """How much a cell of each block counts in the level of its classes: fully, unless the block is an outlier."""
+        return 1.0
+
     def clamp(self, params: Tensor) -> Tensor:
         """The nearest ``params`` that the family allows."""
         return params
@@ -310,7 +314,8 @@ class ConjugateFamily(BaseFamily):
         return data.products(self.statistics, backend)
 
     def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
-        return self.clamp(self.conjugate(stats) if self.bayesian else self.estimate(stats))
+        # A block without weight is empty, whatever rounding has left in its other sums.
+        return self.clamp(self.conjugate(stats) if self.bayesian else self.estimate(stats * (stats[..., :1] > 0)))
 
     def eta(self, params: Tensor) -> Tensor:
         return self.expected_natural(params) if self.bayesian else self.natural(params)

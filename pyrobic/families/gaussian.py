@@ -24,13 +24,19 @@ from pyrobic.families.base import EMPTY, ConjugateFamily, Level, tails
 from pyrobic.families.margins import Margins
 from pyrobic.families.offsets import Offsets
 from pyrobic.families.poisson import gamma_divergence
-from pyrobic.families.probability import whole_step
-from pyrobic.families.spread import SAMPLE, find_bulk, noise_variance, resolution
+from pyrobic.families.probability import recorded_step
+from pyrobic.families.spread import SAMPLE, find_bulk, grid_of, has_constant_line, noise_variance, resolution
 
 LEAST_SD, VERY_LEAST_SD = 1e-4, 1e-6
 """The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64.
 
-It falls towards the second value if the noise itself is that small. For an outlying block the unit is its own mean.
+It falls towards the second value if the noise is that small. For an outlying block the unit is its own mean.
+"""
+
+LEAST_SHARE = 0.01
+"""Where a line is constant, the least variance of a block as a share of the noise.
+
+A constant block's variance would fall with its size, and that gain would outweigh any class that divides it.
 """
 
 OUTLYING = 1e-4
@@ -47,12 +53,14 @@ LARGEST_OFFSET = 1e5
 
 
 class Clipped(NamedTuple):
+    """The powers, with every cell beyond ``reach`` at its upper end: on both, a wide line would be loud noise."""
+
     powers: Powers
     neutral: float
     reach: float
 
     def statistics(self, y: Tensor) -> list[Tensor]:
-        return self.powers.statistics(y.clamp(self.neutral - self.reach, self.neutral + self.reach))
+        return self.powers.statistics(torch.where((y - self.neutral).abs() > self.reach, self.neutral + self.reach, y))
 
 
 class Gaussian(ConjugateFamily):
@@ -75,17 +83,19 @@ class Gaussian(ConjugateFamily):
         return family, data
 
     def adapt(self, data: Data) -> dict[str, Any]:
-        sample, whole = data.sample(SAMPLE).y, data.profile().variance
-        bulk = find_bulk(data, sample)
+        sample, grid, whole = data.sample(SAMPLE).y, grid_of(data), data.profile().variance
+        bulk = find_bulk(data, sample, grid)
         self.scale = max(math.sqrt(bulk.variance), 1e-100 * math.sqrt(whole)) or abs(bulk.mean) or 1.0
         # A centre that float32 holds exactly can be subtracted from float32 cells without error.
         with np.errstate(over="ignore"):
             rounded = float(np.float32(bulk.mean))
         self.centre = rounded if abs(rounded - bulk.mean) <= self.scale else bulk.mean
-        noise = min(noise_variance(data, bulk, self.scale) or 1.0, 1.0)
-        least = min(max(noise / 100, VERY_LEAST_SD**2), LEAST_SD**2)
+        noise = min((measured := noise_variance(grid, bulk, self.scale)) or 1.0, 1.0)
+        least = max(noise * LEAST_SHARE, VERY_LEAST_SD**2)
+        if not (measured and has_constant_line(grid)):
+            least = min(least, LEAST_SD**2)
         # At this floor the density times the resolution is at most 1: no cell can be more than certain.
-        step = resolution(sample[(sample >= bulk.low) & (sample <= bulk.high)])
+        step = resolution(sample[(sample >= bulk.low) & (sample <= bulk.high)]) or float(not data.profile().not_counts)
         self.floor = max(least, (step / self.scale) ** 2 / (2 * math.pi))
         noise = 2.0 ** round(math.log2(max(noise, self.floor)))  # rounded, so that the choice of lines hardly matters
         self.has_outliers = whole > bulk.variance
@@ -107,6 +117,7 @@ class Gaussian(ConjugateFamily):
     def _clipped(self, clip: float) -> Self:
         family = copy.copy(self)
         family.clip, family.has_outliers, family.outlying_kappa = clip, False, 0.0
+        family.floor = max(self.floor, self.prior_params()[3])  # clipping makes lines constant
         return family
 
     def prior_params(self) -> tuple[float, float, float, float]:
@@ -133,7 +144,7 @@ class Gaussian(ConjugateFamily):
     def as_probability(self, data: Data, eta: Tensor) -> tuple[Tensor, float]:
         # By Jensen's inequality a whole number is at least as probable as its mean log density within 0.5 of it.
         tied = 2 * math.pi * self.floor * self.scale**2 > 0.999
-        if tied and data.n_observed and whole_step(data.sample(SAMPLE).y):
+        if tied and data.n_observed and recorded_step(data.sample(SAMPLE).y) == 1:
             eta = torch.cat([eta[..., :1] + eta[..., 2:] / (12 * self.scale**2), eta[..., 1:]], -1)
         return eta, self.constant(data)
 
@@ -141,7 +152,7 @@ class Gaussian(ConjugateFamily):
         n, total, squares = stats.unbind(-1)
         n = n.clamp_min(0.0) + EMPTY
         mean = total / n
-        variance = ((squares + EMPTY) / n - mean * mean).clamp_min(0.0)
+        variance = ((squares + EMPTY) / n - mean * mean).abs()  # if rounding makes it negative, it is that uncertain
         return torch.stack([self.centre + self.scale * mean, self.scale * variance.sqrt()], -1)
 
     def conjugate(self, stats: Tensor) -> Tensor:
@@ -206,6 +217,12 @@ class Gaussian(ConjugateFamily):
         if self.outlying_kappa:
             pull = torch.where(pull * distance**2 / 2 > self._outlying_price, self.outlying_kappa * precision, pull)
         return pull, pull * distance
+
+    def level_weights(self, theta: Tensor) -> Tensor | float:
+        if not self.has_outliers:
+            return 1.0
+        size = torch.hypot(theta[..., 0] - self.centre, theta[..., 1]) / (CLIPS[0] * self.scale)
+        return size.clamp(1.0, 1e20) ** -4
 
     @property
     def concentration_direction(self) -> list[float]:

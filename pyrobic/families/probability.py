@@ -13,6 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrobic.families.spread import resolution
+
+SHORT_SCALE = 100
+"""The most distinct values, such as ratings in half stars, that might as well be fitted as categories."""
+
 PANELS, PANEL_WIDTH, PANEL_NODES = 9, 2.0, 3
 """Quadrature on each side of the value, in the logarithm of the distance, so that it resolves a spike at the value."""
 
@@ -20,9 +25,11 @@ NARROW = 1e-4
 """An interval of fewer standard deviations than this gets its density: its two tails would cancel to rounding."""
 
 
-def whole_step(values: np.ndarray) -> float | None:
-    """1 if the observed values are whole numbers, and otherwise None."""
-    return None if (values % 1 > 0).any() else 1.0
+def recorded_step(values: np.ndarray) -> float | None:
+    """The step in which observed values were recorded: 1 for whole numbers, that of a short scale, or None."""
+    if not (values % 1 > 0).any():
+        return 1.0
+    return (resolution(values) or None) if len(np.unique(values)) <= SHORT_SCALE else None
 
 
 def log_probability(cell: Any, y: Tensor, step: float | None) -> Tensor:

@@ -19,6 +19,9 @@ NEIGHBOURS, LEAST_OVERLAP = 96, 6
 REACH = 20.0
 """A cell is an outlier if it lies this many times as far from the median as the typical cell does."""
 
+NARROWEST = 0.1
+"""The share of the lines, those of the narrowest range, against which the others are measured."""
+
 DOMINANT = 4.0
 """Outliers are set aside if they raise the variance by more than this factor, and lines if they so raise the noise."""
 
@@ -32,8 +35,21 @@ class Bulk(NamedTuple):
     high: float = math.inf
 
 
-def find_bulk(data: Data, sample: np.ndarray) -> Bulk:
-    """All cells, unless outliers dominate their variance."""
+def grid_of(data: Data) -> np.ndarray:
+    """The cells that some evenly spaced rows and columns share."""
+    lines = [np.unique(np.linspace(0, size - 1, NEIGHBOURS).astype(int)) for size in data.shape]
+    return data.cells.at(*np.ix_(*lines))
+
+
+def find_bulk(data: Data, sample: np.ndarray, grid: np.ndarray) -> Bulk:
+    """All cells, unless outliers dominate their variance.
+
+    Where lines are on very different scales the bulk is the smallest, even if it is a minority. A prior that is too
+    narrow costs a block a few nats, but one that is too wide blurs it.
+    """
+    narrow = _narrow_rows(_narrow_rows(grid.T).T)
+    if narrow.size < grid.size and not np.isnan(narrow).all():
+        sample = narrow[~np.isnan(narrow)]
     profile, median = data.profile(), float(np.median(sample))
     distances = abs(sample - median)
     if distances.any():  # cells at the median, such as the zeros of sparse data, say nothing of the scale
@@ -42,6 +58,23 @@ def find_bulk(data: Data, sample: np.ndarray) -> Bulk:
         if profile.variance > DOMINANT * kept.var():
             return Bulk(float(kept.mean()), float(kept.var()), median - reach, median + reach)
     return Bulk(profile.mean, profile.variance)
+
+
+def _narrow_rows(grid: np.ndarray) -> np.ndarray:
+    """The grid without the rows whose range is far wider than that of the narrowest ones."""
+    ranges = _ranges(grid)
+    judged = ranges[ranges > 0]
+    return grid[~(ranges > REACH * np.quantile(judged, NARROWEST, method="lower"))] if len(judged) else grid
+
+
+def has_constant_line(grid: np.ndarray) -> bool:
+    return bool((_ranges(grid) == 0).any() or (_ranges(grid.T) == 0).any())
+
+
+def _ranges(grid: np.ndarray) -> np.ndarray:
+    """Of each row, or NaN if it has too few cells to tell."""
+    ranges = np.fmax.reduce(grid, 1) - np.fmin.reduce(grid, 1)
+    return np.where((~np.isnan(grid)).sum(1) >= LEAST_OVERLAP, ranges, np.nan)
 
 
 def resolution(sample: np.ndarray) -> float:
@@ -57,11 +90,9 @@ def resolution(sample: np.ndarray) -> float:
     return float(np.diff(np.sort(values[order[: 2 + np.searchsorted(tied, 0.9 * tied[-1])]])).min())
 
 
-def noise_variance(data: Data, bulk: Bulk, scale: float) -> float:
+def noise_variance(grid: np.ndarray, bulk: Bulk, scale: float) -> float:
     """The variance within blocks in units of ``scale``, from how lines differ from those most like them; or 0."""
-    lines = [np.unique(np.linspace(0, size - 1, NEIGHBOURS).astype(int)) for size in data.shape]
-    y = data.cells.at(*np.ix_(*lines))
-    z = (np.where((y >= bulk.low) & (y <= bulk.high), y, np.nan) - bulk.mean) / scale
+    z = (np.where((grid >= bulk.low) & (grid <= bulk.high), grid, np.nan) - bulk.mean) / scale
     nearest = _nearest_variances(z), _nearest_variances(z.T)
     # A column that is like no other would make every row seem noisy, and the reverse.
     rows, cols = (~(variances > DOMINANT**2 * (_typical(variances) or math.inf)) for variances in nearest)

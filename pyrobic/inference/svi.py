@@ -33,6 +33,9 @@ LOGIT_RATE, RATE = 0.4, 0.05
 FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
 """How far a logit may lie below its line's largest, at the start and later. Beyond that its gradient vanishes."""
 
+HARMLESS = 100.0
+"""Where a class suits a line worse than by these nats, its least membership is smaller in proportion."""
+
 CHECK_STEPS = 12
 """Steps in the first rounds, at a full batch. After each round the full-data ELBO is evaluated."""
 
@@ -73,7 +76,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             return value
 
         rate = recipe.step_size or RATE
-        optimiser = GuideAdam(guide, rate, rate * LOGIT_RATE / RATE, LEAST_LOGIT)
+        optimiser = GuideAdam(guide, rate, rate * LOGIT_RATE / RATE, LEAST_LOGIT, _depths(problem, state))
         svi = SVI(model, guide, optimiser, loss)
         trace = [problem.meter.observe(score)]
         if recipe.max_iter:
@@ -109,6 +112,14 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         parameters = parameters_of(model, guide)
     state = cavi.start(problem, members[ROWS], members[COLS])
     return Outcome(state, trace, converged, name, draws, parameters, model.overrides(*CHANGEABLE))
+
+
+def _depths(problem: Problem, state: State) -> list[torch.Tensor]:
+    """For each line and class, how much further its logit may fall, because the line would spoil that class."""
+    with problem.meter.paused():
+        reduced = [problem.reduce(mode, *state.members[1 - mode]) for mode in (ROWS, COLS)]
+    logits = [cavi.class_logits(problem, mode, state, reduced[mode])[0].T for mode in (ROWS, COLS)]
+    return [((one.amax(-1, keepdim=True) - one) / HARMLESS).clamp(1.0, 1e200).log() for one in logits]
 
 
 def _move_levels(model: Any, guide: Any, optimiser: Any) -> None:

@@ -51,11 +51,14 @@ class Coordinates:
 class GuideAdam(PyroOptim):
     """The memberships' logits get a first step size of their own, and are kept from saturating."""
 
-    def __init__(self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float) -> None:
+    def __init__(
+        self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float, depths: list[Tensor]
+    ) -> None:
+        """``depths`` lower the bound on each logit of each mode."""
         super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
         self.logits, self.least_logit = [guide.logits1_unconstrained, guide.logits2_unconstrained], least_logit
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
-        self.guide, self.n_steps = guide, 0
+        self.guide, self.depths, self.n_steps = guide, depths, 0
         self.coordinates = [Coordinates(p, logit_rate if p in set(self.logits) else rate) for p in self.sums]
         self.coordinates += [Coordinates(p, rate, p.new_tensor(direction)) for p, direction in _concentrations(guide)]
 
@@ -96,8 +99,8 @@ class GuideAdam(PyroOptim):
 
     @torch.no_grad()
     def bound_logits(self, least: float) -> None:
-        for logits in self.logits:
-            logits.sub_(logits.amax(-1, keepdim=True)).clamp_min_(least)
+        for logits, depth in zip(self.logits, self.depths, strict=True):
+            logits.sub_(logits.amax(-1, keepdim=True)).clamp_min_(least - depth)
 
 
 def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from pyrobic.families.modes import Mode, ModeWithFittedMargin
@@ -46,11 +47,13 @@ def find_centring(modes: tuple[Mode, Mode], state: State, theta: Tensor) -> Cent
     if not fitted:
         return Centring({})
     margin, means = next(iter(fitted.values())).margin, theta.reshape(*state.n_classes, -1)[..., 0]
-    levels = margin.class_levels(state.stats[..., 0], means, list(fitted))
+    weights = margin.family.level_weights(theta) * torch.ones_like(means)
+    levels = margin.class_levels(weights * state.stats[..., 0], means, list(fitted))
     moves = {}
     for mode, lines in fitted.items():
         phi, q = state.members[mode]
         assert q is not None
-        average = (phi * margin.combined(lines.margin.moments(q)[0], levels[mode][:, None])).sum(0).mean()
+        shares = phi * weights.amax(1 - mode)[:, None]
+        average = (shares * margin.combined(lines.margin.moments(q)[0], levels[mode][:, None])).sum() / shares.sum()
         moves[mode] = (lines, margin.combined(levels[mode], margin.inverse(average)))  # theta keeps the overall level
     return Centring(moves)

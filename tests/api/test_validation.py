@@ -93,3 +93,10 @@ def test_names_that_are_numbers_do_not_disturb_the_folds():
     named = pyrobic.Data(y, row_names=np.arange(30)[::-1], col_names=np.arange(1, 21))
     plain, other = (pyrobic.cross_validate(data, "poisson", (3, 2), folds=2)["log_loss"][0] for data in (y, named))
     assert plain == other
+
+
+def test_half_stars_are_scored_alike_in_separate_calls():
+    y = np.random.default_rng(0).integers(1, 11, (40, 30)) / 2
+    halves, wholes = (pyrobic.cross_validate(data, "gaussian", (1, 1), folds=2)["log_loss"][0] for data in (y, 2 * y))
+    assert halves == pytest.approx(wholes)
+    assert halves > np.log(10)  # the entropy of these ratings

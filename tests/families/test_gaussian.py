@@ -90,3 +90,31 @@ def test_a_few_measurements_do_not_take_the_floor_from_ratings():
     y[:40] = 6
     fit = pyrobic.fit(np.column_stack([y, rng.normal(3, 1, (200, 2))]), "gaussian", (3, 2), prior=None)
     assert fit.theta[..., 1].min() == pytest.approx(1 / np.sqrt(2 * np.pi), rel=0.01)
+
+
+@pytest.mark.parametrize("count", [12, 60])
+@pytest.mark.parametrize(("mean", "sd"), [(1e5, 2e4), (0, 2e4), (0, 0)])
+def test_many_large_or_constant_columns_leave_the_others_alone(mean, sd, count):
+    y, rows, rng = with_classes()
+    fit = pyrobic.fit(np.column_stack([y, rng.normal(mean, sd, (300, count))]), "gaussian")
+    assert ari(rows, fit.row_labels) == 1
+    assert fit.theta[0, fit.col_labels[:24], 1] == pytest.approx(1, abs=0.15)
+
+
+def test_a_large_column_enters_no_level():
+    y, _, rng = with_classes()
+    fit = pyrobic.fit(np.column_stack([y, rng.normal(1e5, 2e4, 300)]), "gaussian", (3, 4), margins="rows", effort=0.1)
+    np.testing.assert_allclose(np.sort(fit.theta[:, :3, 0]), [[0, 0, 2]] * 3, atol=0.15)
+
+
+def test_svi_keeps_the_classes_beside_a_large_column():
+    y, rows, rng = with_classes()
+    fit = pyrobic.fit(
+        np.column_stack([y, COLUMNS["incomes"](rng)]), "gaussian", (3, 4), method="svi", max_iter=60, tol=0
+    )
+    assert ari(rows, fit.row_labels) == 1
+
+
+def test_a_constant_whole_number_is_no_more_than_certain():
+    y = np.full((40, 30), 3)
+    assert pyrobic.fit(y, "gaussian", (1, 1)).score_rows(y) < 0
