@@ -33,14 +33,16 @@ DOUBT, GROWTH = 0.1, 2.5
 
 
 def find_best(problem: Problem, settings: Settings, rng: np.random.Generator) -> Found:
-    """The whole search. If the family has simpler stages, their answer competes with a direct start."""
+    """The whole search. If the family has simpler stages, their answer competes with a climb from plain starts."""
     whole = Search(problem, settings, rng)
-    if not (stages := [problem.under(family) for family in problem.family.stages()]):
+    stages = [Search(problem.under(family), settings, rng) for family in problem.family.stages()]
+    if not stages:
         return whole.finish(_coarse_to_fine(whole, settings, rng))
-    best = _coarse_to_fine(Search(stages[0], settings, rng), settings, rng)
-    for later in [*(Search(stage, settings, rng) for stage in stages[1:]), whole]:
+    best = _coarse_to_fine(stages[0], settings, rng)
+    for later in [*stages[1:], whole]:
         best = later.climb_from([best.state.members])
-    return whole.finish(max(best, whole.climb_from(whole.first_starts()), key=score_of))
+    direct = whole.climb_from([*stages[0].first_starts(), *whole.first_starts()])
+    return whole.finish(max(best, direct, key=score_of))
 
 
 def _coarse_to_fine(whole: Search, settings: Settings, rng: np.random.Generator) -> Entry:
