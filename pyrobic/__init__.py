@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pyrobic.api.fitting import fit as fit
     from pyrobic.api.loading import load as load
     from pyrobic.api.result import Fit as Fit
+    from pyrobic.api.result import TableFit as TableFit
     from pyrobic.api.simulation import Simulation as Simulation
     from pyrobic.api.simulation import simulate as simulate
     from pyrobic.api.validation import cross_validate as cross_validate
@@ -34,6 +35,7 @@ _HOMES = {
     "FitWarning": "api.fitting",
     "MeanFieldGuide": "ppl.guide",
     "Simulation": "api.simulation",
+    "TableFit": "api.result",
     "read": "data.readers.reading",
     "load": "api.loading",
     "diagnose": "diagnostics.verdict",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pyrobic.data.containers import as_array, layer_names, main_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
+from pyrobic.model.dataset import part_of
 
 try:
     from anndata import AnnData
@@ -27,8 +29,10 @@ def bicluster(
     *,
     layer: str | None = None,
     mask_var: Any = None,
+    table_key: str | None = None,
+    obsm: Sequence[str] | str = (),
     exposure: Any = None,
-    unlisted: str | None = None,
+    unlisted: Any = None,
     key_added: str = "bicluster",
     copy: bool = False,
     **options: Any,
@@ -45,6 +49,10 @@ def bicluster(
         The layer to fit. By default, ``adata.X``.
     mask_var
         The variables to fit: a boolean for each, or the name of such a column of ``adata.var``.
+    table_key
+        A column of ``adata.var``, such as ``"feature_types"``, whose values part the variables into tables.
+    obsm
+        Entries of ``adata.obsm``, such as proteins, to fit as further tables. The main one is then called ``"X"``.
     exposure
         The name of a column of ``adata.obs`` or of a layer, or numbers for the fitted matrix as in ``pyrobic.fit``.
     key_added
@@ -61,11 +69,26 @@ def bicluster(
     kept = _kept_variables(adata, mask_var)
     if isinstance(exposure, str):
         exposure = _named_exposure(adata, exposure, kept)
-    names: dict[str, Any] = {"row_names": adata.obs_names, "col_names": adata.var_names[kept]}
-    data = Data(_matrix(adata, layer, kept), exposure=exposure, unlisted=unlisted, **names)
-    result = fit(data, family, n_classes, **options)
+    matrix, variables = _matrix(adata, layer, kept), np.flatnonzero(kept)
+    groups = {"X": np.arange(len(variables))} if table_key is None else _groups(adata, table_key, kept)
+    tables: dict[str, Any] = {}
+    for name, at in groups.items():
+        own = matrix if table_key is None else matrix[:, at]
+        tables[name] = Data(own, row_names=adata.obs_names, col_names=adata.var_names[variables[at]], unlisted=unlisted)
+    for name in [obsm] if isinstance(obsm, str) else obsm:
+        if name not in adata.obsm or name in tables:
+            raise ValueError(f"obsm: {name!r} must be one of {list(adata.obsm)}, and not the name of another table")
+        tables[name] = adata.obsm[name]
+    if len(tables) == 1 and table_key is None:
+        result = fit(tables["X"], family, n_classes, exposure=exposure, **options)
+    else:
+        if not isinstance(exposure, dict) and np.shape(exposure) == matrix.shape:
+            exposure = {name: part_of(exposure, at, matrix.shape) for name, at in groups.items()}
+        result = fit(tables, family, n_classes, exposure=exposure, **options)
+    cols = np.full(result.shape[COLS], -1)
+    cols[: len(variables)] = variables[np.concatenate(list(groups.values()))]
     target = adata if not copy else adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    _store(target, result, key_added, (np.arange(adata.n_obs), np.flatnonzero(kept)))
+    _store(target, result, key_added, (np.arange(adata.n_obs), cols))
     if layer is not None:
         target.uns[key_added]["params"]["layer"] = layer
     return target if copy else None
@@ -108,6 +131,14 @@ def _kept_variables(adata: AnnData, mask: Any) -> np.ndarray:
     return kept
 
 
+def _groups(adata: AnnData, key: str, kept: np.ndarray) -> dict[str, np.ndarray]:
+    """For each value of a column of ``var``, the places of its variables among those that are kept."""
+    if key not in adata.var or adata.var[key][kept].isna().any():
+        raise ValueError(f"table_key={key!r} must be a column of adata.var with a value for each fitted variable")
+    codes, names = pd.factorize(adata.var[key][kept])
+    return {str(name): np.flatnonzero(codes == code) for code, name in enumerate(names)}
+
+
 def _matrix(adata: AnnData, layer: str | None, kept: np.ndarray) -> Any:
     if layer is not None and layer not in adata.layers:
         raise ValueError(f"layer: adata has no layer {layer!r}, only {layer_names(adata)}")
@@ -123,29 +154,50 @@ def _named_exposure(adata: AnnData, name: str, kept: np.ndarray) -> Any:
     return _matrix(adata, name, kept)
 
 
-def _positions(adata: AnnData, result: Fit, mode: int) -> np.ndarray:
-    """Where each of the fit's lines lies in ``adata``."""
-    names, own, what = result.record.names[mode], (adata.obs_names, adata.var_names)[mode], ("obs", "var")[mode]
+def _positions(adata: AnnData, result: Fit, side: int) -> np.ndarray:
+    """Where each of the fit's lines lies in ``adata``. The columns of a table that it lacks altogether get -1."""
+    names, own, what = result.names[side], (adata.obs_names, adata.var_names)[side], ("obs", "var")[side]
     if names is None or not by_name(names, own):
-        if result.shape[mode] != len(own):
+        if result.shape[side] != len(own):
             raise ValueError(f"result has no names and shape {result.shape}, but adata has shape {adata.shape}")
         return np.arange(len(own))
     positions = match_names(own, names, f"adata.{what}_names")
-    if (positions < 0).any():
-        raise ValueError(f"result has a line named {str(names[positions < 0][0])!r}, but adata.{what}_names has not")
+    lacking, table_of = positions < 0, result.record.layout.table_of
+    if side == COLS and not lacking.all():
+        lacking &= np.isin(table_of, table_of[~lacking])
+    if lacking.any():
+        raise ValueError(f"result has a line named {str(names[lacking][0])!r}, but adata.{what}_names has not")
     return positions
 
 
 def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, np.ndarray]) -> None:
-    for mode, (table, fitted) in enumerate((("obs", result.phi1), ("var", result.phi2))):
-        codes, phi = np.full(adata.shape[mode], -1), np.full((adata.shape[mode], fitted.shape[1]), np.nan)
-        codes[positions[mode]], phi[positions[mode]] = result.labels(mode), fitted
-        getattr(adata, table)[key] = pd.Categorical.from_codes(codes, [str(k) for k in range(phi.shape[1])])
+    for side, table in enumerate(("obs", "var")):
+        at, inside = positions[side][positions[side] >= 0], positions[side] >= 0
+        codes = np.full(adata.shape[side], -1)
+        codes[at] = result.labels(side)[inside]
+        getattr(adata, table)[key] = pd.Categorical.from_codes(codes, [str(k) for k in range(result.n_classes[side])])
+        if side == COLS and any(part.model.each and part.shape[COLS] > 1 for part in result.parts):
+            adata.varm.pop(key, None)  # it would be variables x variables
+            continue
+        phi = np.full((adata.shape[side], result.n_classes[side]), np.nan)
+        phi[at] = (result.phi2 if side else result.phi1)[inside]
         getattr(adata, f"{table}m")[key] = phi
-    params = {"family": result.family.name, "method": result.method, "seed": result.record.recipe.seed}
-    adata.uns[key] = {
-        "params": params | ({"margins": result.margins} if result.margins else {}),
-        "n_classes": np.array(result.n_classes),
-        "parameter_names": np.array(result.family.parameter_names, object),
-        **{name: getattr(result, name) for name in ("theta", "pi1", "pi2", "elbo", "icl", "converged")},
+    tables = {
+        part.name.replace("/", "_"): {
+            "params": {"family": part.family.name} | ({"margins": part.margins} if part.margins else {}),
+            "n_classes": np.array(part.n_classes),
+            "parameter_names": np.array(part.family.parameter_names, object),
+            "theta": part.theta,
+            "pi2": part.pi2,
+            **(
+                {"col_names": np.array([*map(str, part.col_names)], object), "col_labels": part.col_labels}
+                if result.several
+                else {}
+            ),
+        }
+        for part in result.parts
     }
+    found: dict[str, Any] = {"params": {}, "tables": tables} if result.several else tables.popitem()[1]
+    found["params"] |= {"method": result.method, "seed": result.record.recipe.seed}
+    found["n_classes"] = np.array(result.n_classes)
+    adata.uns[key] = found | {name: getattr(result, name) for name in ("pi1", "pi2", "elbo", "icl", "converged")}

@@ -12,6 +12,9 @@ MAX_LINE_LENGTH = 100_000_000
 MAX_LEVELS = 1_000
 """Levels of categorical data. More than this nearly always means measurements or identifiers."""
 
+MAX_TABLES = 1_000
+"""Tables in one fit. Each costs a fixed time in every sweep, however small it is."""
+
 MAX_CLASSES = 1_000
 """Classes on one side."""
 

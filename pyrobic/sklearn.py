@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.api.fitting import fit
+from pyrobic.data.columns import as_frame
 from pyrobic.data.containers import is_dask, unpack
 from pyrobic.data.data import Data
 from pyrobic.families.registry import get_family
+from pyrobic.model.dataset import is_mixed
 
 try:
     from sklearn.base import BaseEstimator, BiclusterMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -72,8 +75,8 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         *,
         n_clusters: Any = None,
         method: str = "cavi",
-        margins: str | None = None,
-        unlisted: str | None = None,
+        margins: Any = None,
+        unlisted: Any = None,
         prior: Any = "weak",
         criterion: str | None = None,
         init: Any = "search",
@@ -90,7 +93,7 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         self.device, self.options, self.random_state = device, options, random_state
 
     def fit(self, X: Any, y: Any = None, exposure: Any = None) -> Self:
-        """Find the classes of ``X``, in which NaN means missing. ``y`` is ignored."""
+        """Find the classes of ``X``, in which NaN means missing. It may be a dict of tables. ``y`` is ignored."""
         counts = self.n_classes if self.n_clusters is None else self.n_clusters
         names = ("margins", "unlisted", "prior", "criterion", "init", "effort", "max_iter", "tol", "device")
         arguments = {name: getattr(self, name) for name in names}
@@ -128,8 +131,8 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         Each row's class is summed out rather than fitted, so on held-out rows more classes do not win by default.
         """
         check_is_fitted(self)
-        X = self._checked(X, reset=False)
-        return self.result_.score_rows(X, exposure=exposure, unlisted=self.unlisted) / X.shape[0]
+        phi, bound = self.result_.classified(self._checked(X, reset=False), exposure, self.unlisted)
+        return bound / phi.shape[1]
 
     # These two take J1 * J2 * (m1 + m2) bytes, so they are made only when asked for.
     @property
@@ -153,8 +156,12 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """``X`` once scikit-learn has noted or checked its columns. It keeps its names and masks; Dask stays lazy."""
+        if isinstance(X, dict):
+            return X
         if isinstance(X, Data):
             return validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(self.family, Mapping) or is_mixed(self.family):  # the columns must keep their types
+            return validate_data(self, as_frame(X, "X"), reset=reset, skip_check_array=True)
         given = unpack(X, "X")
         named = any(names is not None for names in given.names)
         if len(given.shape) == 2 and (named or given.fill != 0 or is_dask(given.values)):

@@ -20,16 +20,16 @@ STORAGES = ("dense", "fortran", "sparse", "listed", "dask")
 # Every class differs from the others in its pattern, and not only in its level, which margins would take out.
 PATTERN = np.array([[1.0, -1.0], [-1.0, 1.0], [0.0, 0.0]])
 
-_FLOAT32 = {"families.problem.FLOAT64_CELLS": 0}
+_FLOAT32 = {"model.building.FLOAT64_CELLS": 0}
 _STREAMED = {"data.dense.RESIDENT_CELLS": 0, "data.dense.FEW_CHANGES": {True: 0.0, False: 0.0}}
 PATHS = {
     "small": {},
     "submatrix": {
-        "inference.coarse.CELLS_IN_LINE": 30,
-        "inference.coarse.LINES_IN_CLASS": 10,
-        "inference.coarse.WORTHWHILE": 0.9,
-        "inference.climb.CHEAP_CELLS": 0,
-        "inference.search.SMALL": 0,
+        "inference.search.coarse.CELLS_IN_LINE": 30,
+        "inference.search.coarse.LINES_IN_CLASS": 10,
+        "inference.search.coarse.WORTHWHILE": 0.9,
+        "inference.search.local.CHEAP_CELLS": 0,
+        "inference.search.restarts.SMALL": 0,
     },
     "float32": _FLOAT32,
     "kernels": _FLOAT32 | _STREAMED,
@@ -40,10 +40,10 @@ PATHS = {
         "data.sparse.PIECE_ENTRIES": 2500,
         "families.categorical.FEW_LEVELS": 0,
         "families.coding.EXACT_PAIRS": 0,
-        "inference.cellwise.CHUNK": 10_000,
-        "inference.cellwise.KEPT_TERMS": 0,
-        "inference.moves.SPLIT_CELLS": 0,
-        "inference.race.BATCH_CELLS": 1000,
+        "model.cellwise.CHUNK": 10_000,
+        "model.cellwise.KEPT_TERMS": 0,
+        "inference.search.moves.SPLIT_CELLS": 0,
+        "inference.search.race.BATCH_CELLS": 1000,
         "inference.starts.KMEANS_LINES": 50,
     },
 }

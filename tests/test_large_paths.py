@@ -14,7 +14,7 @@ import torch
 import pyrobic
 from pyrobic.data import dense, incremental, powers, sparse
 from pyrobic.data.storage import Backend
-from pyrobic.inference import coarse
+from pyrobic.inference.search import coarse
 from tests.cases import GRID, PATHS, SHAPE, Case, forced
 from tests.helpers import ari
 

@@ -7,19 +7,13 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from pyrobic.data.containers import unpack
-from pyrobic.data.names import by_name, has_names, match_names
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.counts import checked_phi, count_ranges, fixed_counts
-from pyrobic.families.problem import Problem
+from pyrobic.api.starts import checked_init
 from pyrobic.inference.cavi import MAX_SWEEPS, TOL
-from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.recipe import Recipe
+from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.model.layout import Layout
+from pyrobic.model.problem import Problem, side_of
 from pyrobic.randomness import checked_seed
-from pyrobic.results.estimates import Estimates
 
 DEFAULTS = {"cavi": (MAX_SWEEPS, TOL), "svi": (5000, 1e-4), "natural": (500, 1e-4), "gibbs": (MAX_SWEEPS, TOL)}
 """Each method's ``max_iter`` and ``tol``."""
@@ -39,6 +33,7 @@ OPTIONS = {
 
 def make_recipe(
     problem: Problem,
+    layout: Layout,
     n_classes: Any,
     method: str,
     criterion: str | None = None,
@@ -50,15 +45,17 @@ def make_recipe(
     **options: Any,
 ) -> Recipe:
     choice("method", method, DEFAULTS)
-    family, shape = problem.family, problem.data.shape
-    if method == "gibbs" and not (family.bayesian and family.conjugate_prior):
+    shape = [axis.size for axis in problem.axes]
+    if method == "gibbs" and not (problem.has_prior and problem.conjugate):
         raise ValueError("method='gibbs' needs a prior and a conjugate family: not prior=None, nor a general family")
-    if criterion == "elbo" and not family.bayesian:
+    if criterion == "elbo" and not problem.has_prior:
         raise ValueError("criterion='elbo' needs a prior: with prior=None the ELBO always prefers more classes")
-    default = "elbo" if family.bayesian else "icl"
+    default = "elbo" if problem.has_prior else "icl"
     criterion = default if criterion is None else choice("criterion", criterion, CRITERIA)
-    start, init, n_classes = _checked_init(problem, init, n_classes)
-    ranges = _with_known(problem, count_ranges(n_classes, shape))
+    if isinstance(init, str):
+        choice("init", init, ("search", "dirichlet", "spectral"))
+    start, init, ranges = checked_init(problem, layout, init, n_classes)
+    ranges = _with_known(problem, ranges)
     recipe = Recipe(
         ranges=ranges,
         method=method,
@@ -93,62 +90,20 @@ def number(argument: str, value: Any, above: float | None = None) -> float:
     return float(value)
 
 
-def _checked_init(problem: Problem, init: Any, n_classes: Any) -> tuple[str, Any, Any]:
-    """The start's name, the start, and the class counts, which a start may imply."""
-    shape = problem.data.shape
-    if isinstance(init, str):
-        if choice("init", init, ("search", "dirichlet", "spectral")) != "search":
-            fixed_counts(n_classes, shape)
-        return init, init, n_classes
-    name, state = "given", None
-    if isinstance(init, Estimates):
-        name, earlier, init = "fit", init, [init.phi1, init.phi2]
-        if earlier.shape != shape:
-            raise ValueError(f"init is a fit of data with shape {earlier.shape}, but data has shape {shape}")
-        same_order = True
-        for mode, (ours, theirs) in enumerate(zip(problem.data.names, earlier.record.names, strict=True)):
-            if (order := _init_order(ours, theirs, "init is a fit that")) is not None:
-                init[mode], same_order = init[mode][order], False
-        # Its margins carry over only to the same model of the same data.
-        pairs = list(zip(problem.modes, earlier.record.modes, strict=True))
-        if same_order and all(ours.same_margins(theirs) and ours.known is None for ours, theirs in pairs):
-            state = earlier.state
-    elif not isinstance(init, tuple | list) or len(init) != 2:
-        raise ValueError("init must be 'search', 'dirichlet', 'spectral', a pair (phi1, phi2) or a Fit")
-    counts = (None, None) if n_classes is None else fixed_counts(n_classes, shape)
-    phis = [_given_phi(init[mode], problem, mode, counts[mode]) for mode in (ROWS, COLS)]
-    return name, state or phis, [phi.shape[1] for phi in phis]
-
-
-def _given_phi(given: Any, problem: Problem, mode: int, count: int | None) -> np.ndarray:
-    argument = f"init's phi{mode + 1}"
-    start = unpack(given, argument)
-    phi = checked_phi(start, problem.data.shape[mode], count, argument)
-    order = _init_order(problem.data.names[mode], start.names[0], argument) if has_names(start.names[0]) else None
-    return phi if order is None else phi[order]
-
-
-def _init_order(ours: pd.Index | None, theirs: pd.Index | None, subject: str) -> np.ndarray | None:
-    """Where each of the data's lines lies in a start, or None if they go by position."""
-    if ours is None or theirs is None or not by_name(ours, theirs) or ours.equals(theirs):
-        return None
-    order = match_names(theirs, ours, "the lines of init")
-    if (order < 0).any():
-        raise ValueError(f"{subject} has no line named {str(ours[order < 0][0])!r}")
-    return order
-
-
-def _with_known(problem: Problem, ranges: tuple[range, range]) -> tuple[range, range]:
+def _with_known(problem: Problem, ranges: tuple[range, ...]) -> tuple[range, ...]:
     narrowed = []
-    for mode, counts, argument in zip(problem.modes, ranges, ("known_rows", "known_cols"), strict=True):
-        least = 1 if mode.known is None else int(mode.known.max()) + 1
+    for number, (axis, counts) in enumerate(zip(problem.axes, ranges, strict=True)):
+        least, argument = (
+            1 if axis.known is None else int(axis.known.max()) + 1,
+            "known_cols" if number else "known_rows",
+        )
         if least > counts[-1]:
             raise ValueError(f"{argument} holds class {least - 1}, but n_classes allows only {counts[-1]} classes")
         narrowed.append(range(max(least, counts[0]), counts[-1] + 1))
-    return narrowed[ROWS], narrowed[COLS]
+    return tuple(narrowed)
 
 
-def _checked_options(method: str, shape: tuple[int, int], options: dict[str, Any]) -> dict[str, Any]:
+def _checked_options(method: str, shape: list[int], options: dict[str, Any]) -> dict[str, Any]:
     for name in options:
         choice("a method's option", name, OPTIONS)
         if name == "model" and method != "svi":
@@ -171,12 +126,13 @@ def _checked_options(method: str, shape: tuple[int, int], options: dict[str, Any
     return checked
 
 
-def _batch_size(value: Any, shape: tuple[int, int]) -> tuple[int, int]:
+def _batch_size(value: Any, shape: list[int]) -> tuple[int, ...]:
+    """For each axis. The number of columns applies to every table."""
     pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    rows, cols = (
-        size if n is None else min(size, whole("batch_size", n, 1)) for n, size in zip(pair, shape, strict=True)
+    asked = [pair[side_of(axis)] for axis in range(len(shape))]
+    return tuple(
+        [size if n is None else min(size, whole("batch_size", n, 1)) for n, size in zip(asked, shape, strict=True)]
     )
-    return rows, cols
 
 
 def _maker(name: str, value: Any) -> Any:

@@ -13,15 +13,15 @@ import torch
 from pyrobic.api.arguments import choice, make_recipe, number, whole
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
-from pyrobic.data.data import as_data
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.problem import Problem, make_problem
-from pyrobic.inference import cavi, driver
+from pyrobic.api.starts import with_each_of
+from pyrobic.inference import driver
 from pyrobic.inference.alignment import adjusted_rand_index, matching
-from pyrobic.inference.cellwise import on_cells
 from pyrobic.inference.recipe import Recipe
-from pyrobic.inference.state import State
 from pyrobic.meter import Reading
+from pyrobic.model.building import given_data, make_problem
+from pyrobic.model.dataset import Dataset, as_dataset
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
 from pyrobic.results.record import make_record
 
 if TYPE_CHECKING:
@@ -128,11 +128,12 @@ def compare(
     options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
     if any({"model", "init", "seed"} & set(own) for own in options.values()):
         raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
-    problem = make_problem(as_data(data, exposure, unlisted), family, known=(known_rows, known_cols), by=by, **model)
-    tolerance = max(1.0, 0.002 * sum(problem.data.shape)) if tolerance is None else number("tolerance", tolerance, 0)
+    dataset = as_dataset(data, family, exposure, unlisted)
+    problem = make_problem(dataset, with_each_of(init, n_classes), known=(known_rows, known_cols), by=by, **model)
+    tolerance = max(1.0, 0.002 * problem.n_lines) if tolerance is None else number("tolerance", tolerance, 0)
 
     def recipe(method: str, seed: int, **own: Any) -> Recipe:
-        return make_recipe(problem, n_classes, method, init=init, seed=seed, **own)
+        return make_recipe(problem, dataset.layout, n_classes, method, init=init, seed=seed, **own)
 
     runs: list[_Run] = []
     with progress_bar(problem.meter, progress, "comparing"):
@@ -142,7 +143,7 @@ def compare(
             start = driver.begin(problem, plain).state
             if model.get("dtype") is None and driver.too_narrow(problem, driver.run_cavi(problem, plain, start).state):
                 problem = problem.with_new_products(torch.float64)
-            runs += [_run(problem, own, plain, start, warm_up=not runs) for own in recipes]
+            runs += [_run(problem, dataset, own, plain, start, warm_up=not runs) for own in recipes]
     best = {one: max((run for run in runs if run.seed == one), key=lambda run: run.fit.elbo) for one in seeds}
     traces = [
         (run.method, run.seed, *reading, best[run.seed].fit.elbo - reading.elbo)
@@ -157,7 +158,7 @@ def compare(
     )
 
 
-def _run(problem: Problem, recipe: Recipe, plain: Recipe, start: State, warm_up: bool) -> _Run:
+def _run(problem: Problem, dataset: Dataset, recipe: Recipe, plain: Recipe, start: State, warm_up: bool) -> _Run:
     method = driver.METHODS[recipe.method]
     if warm_up:  # so that imports and first calls are not timed
         method(problem, replace(recipe, max_iter=1), start)
@@ -165,18 +166,21 @@ def _run(problem: Problem, recipe: Recipe, plain: Recipe, start: State, warm_up:
     problem.meter.reset()
     outcome = method(problem, recipe, start)
     readings = problem.meter.readings
-    onward = on_cells(problem, cavi.start(problem, *outcome.state.members))
+    onward = problem.on_cells.start(outcome.state.members)
     finished = driver.run_cavi(problem, plain, onward).trace[-1]
     problem.meter.reset()
-    fit = Fit(make_record(problem, recipe, outcome), problem.data)
+    fit = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
     return _Run(recipe.method, recipe.seed, fit, readings[: len(outcome.trace)], finished)
 
 
 def _line(run: _Run, best: _Run, tolerance: float) -> dict[str, Any]:
     fit, reference = run.fit, best.fit
     close = [reading for reading in run.readings if reading.elbo >= reference.elbo - tolerance]
-    orders = (matching(*(one.state.sides[mode].phi for one in (reference, fit))) for mode in (ROWS, COLS))
-    theta = fit.theta[np.ix_(*(order.numpy() for order in orders))]
+    orders = [matching(a.phi, b.phi).numpy() for a, b in zip(reference.state.axes, fit.state.axes, strict=True)]
+    errors = []
+    for part, best_part in zip(fit.parts, reference.parts, strict=True):
+        theta = part.theta[orders[0]][:, slice(None) if part.model.each else orders[part.axis]]
+        errors.append(float(np.abs(theta - best_part.theta).max()))
     if run.finished > fit.elbo + tolerance:
         status = "not converged"
     else:
@@ -191,7 +195,7 @@ def _line(run: _Run, best: _Run, tolerance: float) -> dict[str, Any]:
         "seconds_to_best": close[0].seconds if close else np.nan,
         "row_ari": adjusted_rand_index(reference.row_labels, fit.row_labels),
         "col_ari": adjusted_rand_index(reference.col_labels, fit.col_labels),
-        "theta_error": float(np.abs(theta - reference.theta).max()),
+        "theta_error": max(errors),
         "finished_gap": reference.elbo - run.finished,
         "status": status,
     }

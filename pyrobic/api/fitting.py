@@ -11,13 +11,14 @@ import torch
 from pyrobic.api.arguments import make_recipe
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
-from pyrobic.data.data import as_data
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.problem import make_problem
+from pyrobic.api.starts import with_each_of
 from pyrobic.inference.driver import infer, too_narrow
 from pyrobic.inference.threads import threads_for
+from pyrobic.model.building import given_data, make_problem
+from pyrobic.model.counts import counts_by_axis
+from pyrobic.model.dataset import as_dataset
 from pyrobic.results.record import make_record
-from pyrobic.results.summary import at_ceiling, unconverged
+from pyrobic.results.summary import at_ceiling, axis_name, unconverged
 
 
 class FitWarning(UserWarning):
@@ -31,8 +32,8 @@ def fit(
     *,
     method: str = "cavi",
     exposure: Any = None,
-    margins: str | None = None,
-    unlisted: str | None = None,
+    margins: Any = None,
+    unlisted: Any = None,
     prior: Any = "weak",
     criterion: str | None = None,
     init: Any = "search",
@@ -61,12 +62,15 @@ def fit(
     ----------
     data
         An array, tensor, data frame, sparse matrix, ``DataArray``, ``AnnData``, Dask array or ``Data``. NaN, a null
-        or a mask means missing.
+        or a mask means missing. Or a dict of such *tables*, whose rows are matched by name.
     family
         ``"bernoulli"``, ``"poisson"``, ``"poisson_process"``, ``"categorical"``, ``"gaussian"``,
-        ``"negative_binomial"``, or a ``Family``.
+        ``"negative_binomial"``, or a ``Family``. ``"mixed"`` takes each column's family from its type. A dict gives
+        families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for all the others.
     n_classes
         ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50). None chooses both.
+        ``J2`` may be ``"each"``, which makes each column a class of its own. Like ``exposure``, ``margins``,
+        ``unlisted``, ``prior`` and ``known_cols``, it may be a dict by table.
     method
         ``"cavi"``, ``"svi"`` (Pyro), ``"natural"`` (stochastic natural gradient) or ``"gibbs"``.
     exposure
@@ -129,12 +133,13 @@ def fit(
     >>> pyrobic.fit(truth.y, "bernoulli").n_classes
     (3, 2)
     """
-    data = as_data(data, exposure, unlisted)
-    threads = nullcontext() if method == "svi" else threads_for(data)  # enumeration does gain from threads
-    with threads, torch.inference_mode(False):  # some methods take gradients, whatever mode the caller is in
+    dataset = as_dataset(data, family, exposure, unlisted)
+    # Enumeration does gain from threads.
+    threads = nullcontext() if method == "svi" else threads_for([source.data for source in dataset.sources])
+    with threads, torch.inference_mode(False):  # some methods take gradients, whatever side the caller is in
         problem = make_problem(
-            data,
-            family,
+            dataset,
+            with_each_of(init, n_classes),
             margins=margins,
             prior=prior,
             known=(known_rows, known_cols),
@@ -144,6 +149,7 @@ def fit(
         )
         recipe = make_recipe(
             problem,
+            dataset.layout,
             n_classes,
             method,
             criterion=criterion,
@@ -166,11 +172,12 @@ def fit(
             if dtype is None and too_narrow(problem, outcome.state):
                 problem = problem.with_new_products(torch.float64)
                 outcome = infer(problem, recipe)
-        result = Fit(make_record(problem, recipe, outcome), problem.data)
+        result = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
     if not result.converged and recipe.max_iter and recipe.tol:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
-    for mode, line in ((ROWS, "row"), (COLS, "column")):
-        if at_ceiling(result, mode) and (n_classes is None or n_classes[mode] is None):
-            message = f"The {line} classes reached the ceiling of {result.n_classes[mode]}: give n_classes a range."
+    for axis, asked in enumerate(counts_by_axis(n_classes, dataset.names)):
+        if at_ceiling(result, axis) and asked is None:
+            line, count = axis_name(result, axis), outcome.state.counts[axis]
+            message = f"The {line} classes reached the ceiling of {count}: give n_classes a range."
             warnings.warn(message, FitWarning, stacklevel=2)
     return result

@@ -8,13 +8,17 @@ from typing import Any
 import torch
 
 from pyrobic.api.result import Fit
-from pyrobic.data.data import Data, as_new_data
+from pyrobic.data.data import Data
 from pyrobic.data.names import by_name
 from pyrobic.data.storage import LINES
-from pyrobic.inference.cellwise import full_elbo
-from pyrobic.results.record import Record
-from pyrobic.results.saving import read_record
-from pyrobic.results.saving_archive import FilePath
+from pyrobic.inference.elbo import full_elbo
+from pyrobic.model.options import in_table
+from pyrobic.model.state import Blocks
+from pyrobic.results.queries import split_like
+from pyrobic.results.record import Record, TableRecord
+from pyrobic.results.saving.archive import FilePath
+from pyrobic.results.saving.schema import read_record
+from pyrobic.results.table import TableEstimates
 
 ROUNDING = {torch.float64: 1e-7, torch.float32: 1e-4}
 """How far a block's recomputed statistics may lie from the saved ones, relative to the largest of them."""
@@ -25,7 +29,7 @@ def load(
     data: Any = None,
     *,
     exposure: Any = None,
-    unlisted: str | None = None,
+    unlisted: Any = None,
     family: Any = None,
     model: Any = None,
     autoguide: Any = None,
@@ -43,7 +47,7 @@ def load(
     exposure, unlisted
         As in ``fit``. By default they are the fit's own; an exposure is needed only if it was too large to save.
     family
-        The ``Family``, if the fit was made with one of your own.
+        The ``Family``, if the fit was made with one of your own. For several tables, the dict that ``fit`` was given.
     model, autoguide
         Those that were given to ``fit``, for whatever needs the Pyro model.
 
@@ -56,52 +60,65 @@ def load(
         if exposure is not None or unlisted is not None:
             raise ValueError("exposure and unlisted describe the data: give data too, or give exposure to predict")
         return Fit(record, None)
-    data = record.family.check(
-        _with_exposure(record, _same_lines(record, as_new_data(data, exposure, unlisted, record.unlisted)))
+    given, names = (
+        split_like(record, data, exposure, unlisted, record.layout.row_names),
+        [t.name for t in record.tables],
     )
-    _check_cells(record, data)
-    return Fit(replace(record, exposure=record.exposure or data.exposure), data)
+    checked = []
+    for table in record.tables:
+        if table.number not in given:
+            raise _not_fitted(f"it lacks the table {table.name!r}")
+        with in_table(table.name, names):
+            own = _with_exposure(table, _same_lines(TableEstimates(record, None, table.number), given[table.number]))
+            checked.append(own if table.units else table.family.check(own))
+    _check_cells(record, checked)
+    tables = [replace(table, exposure=table.exposure or checked[table.number].exposure) for table in record.tables]
+    return Fit(replace(record, tables=tuple(tables)), tuple(checked))
 
 
-def _same_lines(record: Record, data: Data) -> Data:
-    shape = tuple(mode.size for mode in record.modes)
-    if data.shape != shape:
-        raise _not_fitted(f"it has shape {data.shape}, but the fit has {shape}")
-    for ours, theirs, line in zip(record.names, data.names, LINES, strict=True):
+def _same_lines(fitted: TableEstimates, data: Data) -> Data:
+    if data.shape != fitted.shape:
+        raise _not_fitted(f"it has shape {data.shape}, but the fit has {fitted.shape}")
+    for ours, theirs, line in zip(fitted.names, data.names, LINES, strict=True):
         if ours is None or theirs is None or not by_name(ours, theirs) or ours.equals(theirs):
             continue
         for position, (name, found) in enumerate(zip(map(str, ours), map(str, theirs), strict=True)):
             if name != found:
                 raise _not_fitted(f"its {line} {position} is named {found!r}, but the fit's is {name!r}")
-    return data.replace(names=record.names)
+    return data.replace(names=fitted.names)
 
 
-def _with_exposure(record: Record, data: Data) -> Data:
-    if data.exposure is not None and not record.had_exposure:
+def _with_exposure(table: TableRecord, data: Data) -> Data:
+    if data.exposure is not None and not table.had_exposure:
         raise ValueError("exposure was given, but the fit was made without one")
-    if data.exposure is not None or not record.had_exposure:
+    if data.exposure is not None or not table.had_exposure:
         return data
-    if record.exposure is None:
+    if table.exposure is None:
         raise ValueError("exposure is needed with data: the fit had one, which was too large to save")
-    return data.replace(exposure=record.exposure)
+    return data.replace(exposure=table.exposure)
 
 
-def _check_cells(record: Record, data: Data) -> None:
+def _check_cells(record: Record, data: list[Data]) -> None:
     """Raise unless the data give the blocks the statistics that the fitted data gave them."""
-    if data.n_observed != record.n_observed:
-        raise _not_fitted(f"it has {data.n_observed:,} observed cells, but the fit had {record.n_observed:,}")
-    differs = _not_fitted(f"its values{' or exposures' * record.had_exposure} differ, or are in another order")
-    saved = record.outcome.state
+    n_observed, fitted = sum(own.n_observed for own in data), sum(table.n_observed for table in record.tables)
+    if n_observed != fitted:
+        raise _not_fitted(f"it has {n_observed:,} observed cells, but the fit had {fitted:,}")
+    exposures = any(table.had_exposure for table in record.tables)
+    differs = _not_fitted(f"its values{' or exposures' * exposures} differ, or are in another order")
     try:
-        found = full_elbo(record.problem(data), saved)[1]
+        found = full_elbo(record.problem(data), record.outcome.state)[1]
     except ValueError as error:  # a value past the end of a general family's table
         raise differs from error
-    sizes = saved.stats.abs().amax(-1, keepdim=True)
-    slack = ROUNDING[record.dtype] * (sizes + sizes.mean())
+    if not all(map(_same_blocks, record.tables, record.outcome.state.blocks, found.blocks)):
+        raise differs
+
+
+def _same_blocks(table: TableRecord, saved: Blocks, found: Blocks) -> bool:
+    sizes, rounding = saved.stats.abs().amax(-1, keepdim=True), ROUNDING[table.dtype]
     # Bins hide small changes, which then show in the likelihood that the bins miss.
     missed = abs(found.residual - saved.residual) if saved.residual else 0.0
-    if not ((found.stats - saved.stats).abs() <= slack).all() or missed > ROUNDING[record.dtype] * data.n_observed:
-        raise differs
+    close = (found.stats - saved.stats).abs() <= rounding * (sizes + sizes.mean())
+    return bool(close.all()) and missed <= rounding * table.n_observed
 
 
 def _not_fitted(reason: str) -> ValueError:

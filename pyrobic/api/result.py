@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pyrobic.results.prediction import Predictor
-from pyrobic.results.saving import write_record
-from pyrobic.results.saving_archive import FilePath
+from pyrobic.api.pictures import Pictures
+from pyrobic.results.prediction import TablePredictor
+from pyrobic.results.predictor import Predictor
+from pyrobic.results.saving.archive import FilePath
+from pyrobic.results.saving.schema import write_record
 from pyrobic.results.summary import Text, headline, summarise
 
 if TYPE_CHECKING:
@@ -14,88 +16,25 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Predictor):
-    """The result of ``pyrobic.fit``, whatever the method."""
+class TableFit(TablePredictor, Pictures):
+    """One table of a ``Fit``: the shared row classes, and the table's own column classes, numbered from 0."""
+
+    def __repr__(self) -> str:
+        (rows, cols), (j1, j2) = self.shape, self.n_classes
+        return f"<TableFit {self.name!r}: {self.family.name}, {rows:,} rows x {cols:,} columns in {j1} x {j2} classes>"
+
+
+class Fit(Predictor, Pictures):
+    """The result of ``pyrobic.fit``, whatever the method.
+
+    With several tables, whatever belongs to one table, such as ``theta`` or ``family``, is a dict by the table's name.
+    """
+
+    table_type = TableFit
 
     def summary(self) -> Text:
         """The fit in words: its classes, theta, and notes on anything that needs attention."""
         return summarise(self)
-
-    def plot(
-        self,
-        ax: Axes | None = None,
-        *,
-        names: bool | None = None,
-        raw: bool = False,
-        cmap: Any = None,
-        resolution: int | None = None,
-    ) -> Figure:
-        """Draw the matrix with its rows and columns sorted by class. Missing cells are grey.
-
-        Parameters
-        ----------
-        ax
-            Where to draw. By default, in a new figure.
-        names
-            Whether to name the rows and columns. By default, where the names fit.
-        raw
-            Whether to leave in the margins of a fit that has them.
-        cmap
-            A Matplotlib colour map, or its name.
-        resolution
-            About the most pixels on each side. Beyond it, a pixel shows the mean of neighbouring cells of one block,
-            or their most common level. By default a side of more than 600 lines gets 300 pixels.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        from pyrobic.plots.heatmap import plot_heatmap
-
-        return plot_heatmap(self, ax, names=names, raw=raw, cmap=cmap, resolution=resolution)
-
-    def plot_theta(
-        self, ax: Axes | None = None, *, parameter: Any = None, mass: float = 0.9, kind: str | None = None
-    ) -> Figure:
-        """Draw each block's parameters, with their posterior intervals if the fit has a prior.
-
-        Parameters
-        ----------
-        ax
-            Where to draw one parameter. By default, a new figure has a panel for each of the first 12.
-        parameter
-            The name of the one parameter, or the level, to draw. With ``ax``, the default is the first.
-        mass
-            The probability within each interval.
-        kind
-            ``"points"`` with bars, or a ``"grid"`` of coloured squares that shrink as their intervals widen.
-            By default, points if the blocks are few.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        from pyrobic.plots.theta import plot_theta
-
-        return plot_theta(self, ax, parameter=parameter, mass=mass, kind=kind)
-
-    def plot_memberships(self, ax: Axes | None = None, *, side: str | None = None, names: bool | None = None) -> Figure:
-        """Draw each row and column as a bar of its class probabilities, sorted by class and then by certainty.
-
-        Parameters
-        ----------
-        ax, names
-            As in ``plot``.
-        side
-            ``"rows"`` or ``"cols"``. By default both, or the rows if ``ax`` is given.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        from pyrobic.plots.memberships import plot_memberships
-
-        return plot_memberships(self, ax, side=side, names=names)
 
     def plot_trace(self, ax: Axes | None = None) -> Figure:
         """Draw ``elbo_trace``. For Gibbs, draw the chains of the entry of theta on which they agree least."""

@@ -11,6 +11,7 @@ import torch
 from pyrobic.api.arguments import whole
 from pyrobic.data.containers import as_floats
 from pyrobic.data.exposure import refuse_vector_on_square
+from pyrobic.families.base import BaseFamily
 from pyrobic.families.registry import get_family
 from pyrobic.limits import MAX_STORED, check_shape
 from pyrobic.randomness import checked_seed, seeded
@@ -75,7 +76,7 @@ def simulate(
         raise ValueError(f"shape {shape} has more cells than the limit of {MAX_STORED:,}")
     if not 0 < observed_rate <= 1:
         raise ValueError(f"observed_rate must lie above 0 and at most at 1, not {observed_rate!r}")
-    blocks = family.checked_theta(as_floats(theta, "theta"))
+    blocks = _checked_theta(family, torch.tensor(as_floats(theta, "theta").copy()))
     rows, cols = (
         rng.choice(count, size, p=_proportions(pi, count, name))
         for pi, count, size, name in zip((pi1, pi2), blocks.shape[:2], shape, ("pi1", "pi2"), strict=True)
@@ -91,6 +92,23 @@ def simulate(
             if observed_rate < 1:
                 y[span][rng.random(y[span].shape) >= observed_rate] = np.nan
     return Simulation(y, rows, cols)
+
+
+def _checked_theta(family: BaseFamily, blocks: torch.Tensor) -> torch.Tensor:
+    """Raises unless theta has the layout and the range of the family. It sets the number of categorical levels."""
+    event_shape: tuple[Any, ...] = family.event_shape
+    if family.levels == []:
+        event_shape = (blocks.shape[-1] if blocks.ndim == 3 else "levels",)
+    if blocks.ndim < 2 or blocks.shape[2:] != event_shape or not blocks.numel():
+        layout = ", ".join(["J1", "J2", *map(str, event_shape)])
+        raise ValueError(f"theta of the {family.name} family must have shape ({layout}), not {tuple(blocks.shape)}")
+    bad = ~(family.allows(blocks) & blocks.isfinite().reshape(*blocks.shape[:2], -1).all(-1))
+    if bad.any():
+        row, col = bad.nonzero()[0].tolist()
+        raise ValueError(
+            f"theta[{row}, {col}] = {blocks[row, col].tolist()} is outside the {family.name} family's range"
+        )
+    return blocks
 
 
 def _proportions(pi: Any, count: int, name: str) -> np.ndarray:

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyrobic.api.arguments import whole
 from pyrobic.api.fitting import fit
-from pyrobic.data.data import Data, as_data
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.diagnostics.cells import scattered
-from pyrobic.families.base import BaseFamily
-from pyrobic.families.counts import count_ranges
-from pyrobic.families.probability import log_probability, recorded_step
-from pyrobic.families.registry import get_family
+from pyrobic.diagnostics.cells import scattered_tables
+from pyrobic.families.predictive import log_probability, recorded_step
+from pyrobic.model.counts import count_ranges
+from pyrobic.model.dataset import Dataset, Source, as_dataset, is_mixed, standardised
+from pyrobic.model.options import in_table
 from pyrobic.randomness import checked_seed
 
-Fold = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The rows, columns and stored values of the cells that are held out together."""
+
+class HeldOut(NamedTuple):
+    """Cells, by their positions among all tables, and the fold in which each is held out."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    fold: np.ndarray
 
 
 def cross_validate(
@@ -33,7 +37,7 @@ def cross_validate(
     folds: int = 5,
     cells: int = 200_000,
     exposure: Any = None,
-    unlisted: str | None = None,
+    unlisted: Any = None,
     seed: int = 0,
     **options: Any,
 ) -> pd.DataFrame:
@@ -71,20 +75,18 @@ def cross_validate(
     >>> pyrobic.cross_validate(y, "poisson", [(1, 1), (2, 2), (3, 2)])["n_classes"].tolist()
     [(3, 2), (2, 2), (1, 1)]
     """
-    data = as_data(data, exposure, unlisted)
     families = list(family) if isinstance(family, list | tuple) else [family]
-    counts = _candidate_counts(n_classes, data)
     if not families:
         raise ValueError("family is an empty list")
-    # Bound to all the data, a family checks every cell, and keeps a level that only held-out cells have.
-    bound = [get_family(one).bind(data, {}) for one in families]
-    held_out = _folds(data, whole("folds", folds, 2), whole("cells", cells, 2), checked_seed(seed))
-    candidates, step = list(itertools.product([one for one, _ in bound], counts)), _step(bound, held_out)
-    scored = [_losses(data, one, pair, held_out, step, options | {"seed": seed}) for one, pair in candidates]
+    datasets = [_bound(as_dataset(data, one, exposure, unlisted)) for one in families]
+    counts = _candidate_counts(n_classes, datasets)
+    held_out = _held_out(datasets[0], whole("folds", folds, 2), whole("cells", cells, 2), checked_seed(seed))
+    candidates, steps = list(itertools.product(range(len(families)), counts)), _steps(datasets, held_out)
+    scored = [_losses(datasets[at], pair, held_out, steps, options | {"seed": seed}) for at, pair in candidates]
     losses = np.array([losses for losses, _ in scored])
     excess, root = losses - losses[losses.mean(1).argmin()], np.sqrt(losses.shape[1])
     table = {
-        "family": [one.name for one, _ in candidates],
+        "family": [_name(families[at], datasets[at]) for at, _ in candidates],
         "n_classes": [found for _, found in scored],
         "log_loss": losses.mean(1),
         "se": losses.std(1, ddof=1) / root,
@@ -94,41 +96,79 @@ def cross_validate(
     return pd.DataFrame(table).sort_values("log_loss", kind="stable", ignore_index=True)
 
 
-def _candidate_counts(n_classes: Any, data: Data) -> list[Any]:
+def _bound(dataset: Dataset) -> Dataset:
+    """Bound to all the data, a family checks every cell, and keeps a level that only held-out cells have."""
+    sources = []
+    for source in dataset.sources:
+        with in_table(source.name, dataset.names):
+            family, data = source.family.bind(standardised(source.data, source.family, source.units), {})
+        sources.append(source._replace(family=family, data=source.data if source.units else data))
+    return dataset._replace(sources=tuple(sources))
+
+
+def _name(family: Any, dataset: Dataset) -> str:
+    if isinstance(family, Mapping):
+        return ", ".join(f"{key}={getattr(own, 'name', own)}" for key, own in family.items())
+    return "mixed" if is_mixed(family) else dataset.sources[0].family.name
+
+
+def _candidate_counts(n_classes: Any, datasets: list[Dataset]) -> list[Any]:
     several = isinstance(n_classes, list | tuple) and any(isinstance(one, list | tuple) for one in n_classes)
     counts = list(n_classes) if several else [n_classes]
-    for pair in counts:  # before the first fit, not after many
-        count_ranges(pair, data.shape)
+    for pair, dataset in itertools.product(counts, datasets):  # before the first fit, not after many
+        count_ranges(pair, dataset.names, [dataset.layout.n_rows, *map(len, dataset.layout.columns)])
     return counts
 
 
-def _folds(data: Data, folds: int, cells: int, seed: int) -> list[Fold]:
-    sample, _ = scattered(data, cells)
-    if len(sample.y) < folds:
-        raise ValueError(f"folds={folds} is more than the {len(sample.y)} cells that can be held out")
-    parts = np.array_split(np.random.default_rng(seed).permutation(len(sample.y)), folds)
-    return [(sample.positions(ROWS)[part], sample.positions(COLS)[part], sample.y[part]) for part in parts]
+def _held_out(dataset: Dataset, folds: int, cells: int, seed: int) -> HeldOut:
+    samples, _ = scattered_tables([source.data for source in dataset.sources], cells)
+    rows = np.concatenate([sample.positions(ROWS) for sample in samples])
+    cols = np.concatenate([at[one.positions(COLS)] for one, at in zip(samples, dataset.layout.columns, strict=True)])
+    if len(rows) < folds:
+        raise ValueError(f"folds={folds} is more than the {len(rows)} cells that can be held out")
+    order = np.lexsort((cols, rows))[np.random.default_rng(seed).permutation(len(rows))]
+    sizes = [len(part) for part in np.array_split(order, folds)]
+    return HeldOut(rows[order], cols[order], np.repeat(np.arange(folds), sizes))
 
 
-def _step(bound: list[tuple[BaseFamily, Data]], folds: list[Fold]) -> float | None:
-    """The interval around a value that a continuous family is scored on. None where densities can be compared."""
-    numbers = [data for family, data in bound if not family.discrete]
-    if not numbers:
-        return None
-    values = np.concatenate([numbers[0].cells.at(rows, cols) for rows, cols, _ in folds])
-    if (step := recorded_step(values)) or len(numbers) == len(bound):
-        return step
-    return float(min(np.diff(np.unique(values)), default=1.0))
+def _steps(datasets: list[Dataset], held_out: HeldOut) -> np.ndarray:
+    """For each cell, the interval around its value that a continuous family is scored on. 0 where densities serve."""
+    steps, layout = np.zeros(len(held_out.rows)), datasets[0].layout
+    alike = np.arange(layout.shape[COLS]) if any(one.layout.by_column for one in datasets) else layout.table_of
+    for at in pd.Series(alike[held_out.cols]).groupby(alike[held_out.cols]).indices.values():
+        rows, cols = held_out.rows[at], held_out.cols[at]
+        sources = [(one.sources[one.layout.table_of[cols[0]]], one.layout.place_of[cols]) for one in datasets]
+        values = [source.data.cells.at(rows, places) for source, places in sources if not source.family.discrete]
+        if values and not (step := recorded_step(values[0])) and len(values) < len(sources):
+            step = float(min(np.diff(np.unique(values[0])), default=1.0))
+        steps[at] = (step or 0.0) if values else 0.0
+    return steps
 
 
 def _losses(
-    data: Data, family: BaseFamily, n_classes: Any, folds: list[Fold], step: float | None, options: dict[str, Any]
+    dataset: Dataset, n_classes: Any, held_out: HeldOut, steps: np.ndarray, options: dict[str, Any]
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """The log loss of each held-out cell, and the commonest class counts."""
-    losses, found = [], []
-    for rows, cols, y in folds:
-        fitted = fit(data.replace(cells=data.cells.without(rows, cols)), family, n_classes, **options)
-        values = y if data.levels is None else np.array(data.levels, object)[y.astype(int)]
-        losses.append(-fitted.log_score(partial(log_probability, step=step), rows, cols, values, None, "position"))
+    rows, (tables, cols) = (
+        held_out.rows,
+        (own[held_out.cols] for own in (dataset.layout.table_of, dataset.layout.place_of)),
+    )
+    losses, found = np.empty(len(rows)), []
+    for fold in np.unique(held_out.fold):
+        masks = [(held_out.fold == fold) & (tables == number) for number in range(len(dataset.sources))]
+        sources = [_without(source, rows[at], cols[at]) for source, at in zip(dataset.sources, masks, strict=True)]
+        fitted = fit(dataset._replace(sources=tuple(sources)), None, n_classes, **options)
+        for part, (_, data, *_), mask in zip(fitted.parts, dataset.sources, masks, strict=True):
+            for step in np.unique(steps[mask]):
+                at = mask & (steps == step)
+                y = data.cells.at(rows[at], cols[at])
+                values = y if data.levels is None else np.array(data.levels, object)[y.astype(int)]
+                losses[at] = -part.log_score(
+                    rows[at], cols[at], values, None, "position", log_probability, step or None
+                )
         found.append(fitted.n_classes)
-    return np.concatenate(losses), Counter(found).most_common(1)[0][0]
+    return losses, Counter(found).most_common(1)[0][0]
+
+
+def _without(source: Source, rows: np.ndarray, cols: np.ndarray) -> Source:
+    return source._replace(data=source.data.replace(cells=source.data.cells.without(rows, cols)))

@@ -50,7 +50,11 @@ LISTED: Flags = {
 READING = FILE | LISTED
 
 MODEL: Flags = {
-    "margins": flag("take out overall levels, so that classes reflect patterns", choices=("rows", "cols", "both")),
+    "margins": flag(
+        "take out overall levels, so that classes reflect patterns: rows, cols or both, or TABLE=both,...",
+        "SIDES",
+        type=values.one_of("rows", "cols", "both", "none"),
+    ),
     "prior": flag("weak (the default), none, or hyperparameters such as a=2,b=2", "PRIOR", type=values.prior),
     "init": flag("the start: search, spectral, dirichlet, or a saved fit", "START"),
     "max_iter": flag("the most sweeps, epochs or steps", "N", type=int),

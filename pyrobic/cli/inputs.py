@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from argparse import Namespace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +14,63 @@ import pandas as pd
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, READING, Flags, given
 from pyrobic.cli.outputs import SAVED_FIT, unescape
+from pyrobic.data.readers.files import extension
 from pyrobic.data.readers.options import Options
-from pyrobic.data.readers.reading import reading
-from pyrobic.data.readers.table import as_names
+from pyrobic.data.readers.reading import MATRIX_FORMATS, reading
+from pyrobic.data.readers.table import as_names, places
 from pyrobic.data.readers.tables import read_table
 
 STARTS = ("search", "spectral", "dirichlet")
 
 
-def read_data(path: str, args: Namespace) -> pyrobic.Data:
-    return pyrobic.read(path, **given(args, READING))
+def read_data(paths: Sequence[str], args: Namespace, by_column: bool = False, keys: Collection[Any] = ()) -> Any:
+    """The data of one file, or a dict of several. ``keys`` are the names that a fit's own tables had in such a dict.
+
+    Where families go ``by_column``, a column of text may stand beside columns of numbers.
+    """
+    options, tables = given(args, READING), {}
+    named = [path.split("=", 1) if "=" in path and not Path(path).exists() else ["", path] for path in paths]
+    if len(named) > 1 and "exposure" in options:
+        raise ValueError("--exposure is for a single file: for several tables, give exposures to pyrobic.fit")
+    for name, path in named:
+        name = name or _table_name(Path(path))
+        if name in tables:
+            raise ValueError(f"two files would make a table called {name!r}: name them, as in NAME=FILE")
+        has_columns = not (Path(path).is_dir() or extension(Path(path)) in MATRIX_FORMATS or "time" in options)
+        own: dict[str, Any] = {"text_levels": True} if by_column and has_columns else {}
+        tables[name] = pyrobic.read(path, **options | own)
+    if len(named) == 1 and not named[0][0] and len(keys) < 2:
+        return tables[name]
+    return tables
 
 
-def load_fit(path: str, data: pyrobic.Data | None = None) -> pyrobic.Fit:
+def _table_name(path: Path) -> str:
+    name = path.resolve().name
+    return name if path.is_dir() else name[: name.lower().rfind(extension(path))] or name
+
+
+def read_for(fit: pyrobic.Fit, paths: Sequence[str], args: Namespace) -> Any:
+    """Data that are laid out as a fit's were."""
+    return read_data(paths, args, fit.record.layout.by_column, fit.record.layout.groups())
+
+
+def is_saved_fit(path: str) -> bool:
+    return Path(path, SAVED_FIT).is_file() or Path(path).suffix == Path(SAVED_FIT).suffix
+
+
+def load_fit(path: str, data: Any = None) -> pyrobic.Fit:
     return pyrobic.load(Path(path, SAVED_FIT) if Path(path).is_dir() else path, data=data)
 
 
-def fit_file(args: Namespace) -> pyrobic.Fit:
+def read_to_fit(args: Namespace) -> Any:
+    families = args.family.values() if isinstance(args.family, dict) else [args.family]
+    by_column = "mixed" in families or (isinstance(args.family, dict) and len(args.files) == 1)
+    return read_data(args.files, args, by_column)
+
+
+def fit_files(args: Namespace) -> pyrobic.Fit:
     arguments = library_arguments(args, MODEL | FITTING)
-    return pyrobic.fit(read_data(args.file, args), args.family, args.classes, **arguments)
+    return pyrobic.fit(read_to_fit(args), args.family, args.classes, **arguments)
 
 
 def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
@@ -44,7 +83,7 @@ def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
             raise ValueError(f"--init must be {', '.join(STARTS)} or a saved fit, not {init!r}")
         arguments["init"] = load_fit(init)
     for name in {"known_rows", "known_cols"} & arguments.keys():
-        arguments[name] = _known_labels(arguments[name], args.encoding)
+        arguments[name] = _known_labels(arguments[name], args.encoding, name == "known_cols")
     return arguments
 
 
@@ -55,14 +94,24 @@ def as_lines(names: pd.Series) -> pd.Index:
     return lines.astype("int64") if numbers else lines
 
 
-def _known_labels(path: str, encoding: str | None) -> pd.Series:
-    """Class numbers by name. Classes that are words are numbered in alphabetical order."""
+def _known_labels(path: str, encoding: str | None, by_table: bool) -> Any:
+    """Class numbers by name. Classes that are words are numbered in alphabetical order.
+
+    The classes of columns may come with the name of each one's ``table``.
+    """
     with reading(path) as file:
         table = read_table(file, Options(row="name", col="class", encoding=encoding), ("row", "col"), "known classes")
         if not {"name", "class"} <= set(map(str.lower, table.header)):
             raise ValueError(f"known classes need the columns name and class, not {', '.join(table.header)}")
         names, classes = (as_names(table.column(label, label)) for label in ("name", "class"))
-    labels = classes.set_axis(as_lines(names)).map(table.notation.meaning).dropna()
+        tables = as_names(table.column("table", "table")) if by_table and places(table.header, "table") else None
+    labels = classes.set_axis(as_lines(names)).map(table.notation.meaning)
+    if tables is None:
+        return _numbered(labels.dropna(), path)
+    return {name: _numbered(labels[(tables == name).to_numpy()].dropna(), path) for name in tables.unique()}
+
+
+def _numbered(labels: pd.Series, path: str) -> pd.Series:
     if all(isinstance(label, float) for label in labels):
         return labels
     codes, words = pd.factorize(labels.astype(str), sort=True)

@@ -17,7 +17,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyrobic.results.saving_archive import scratch_path
+from pyrobic.results.saving.archive import scratch_path
 
 SAVED_FIT = "fit.pyrobic"
 

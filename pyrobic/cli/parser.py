@@ -11,6 +11,7 @@ from pyrobic.cli.flags import BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_fl
 from pyrobic.version import __version__
 
 DATA_HELP = "CSV, TSV, Excel, Parquet, MatrixMarket, a Cell Ranger folder, .npy, .npz or .h5ad"
+DATA_HELP += ". Several files are tables that share their rows, each named after its file or as NAME=FILE"
 SAVED_HELP = "a saved fit, or the folder that pyrobic fit wrote"
 
 
@@ -48,7 +49,7 @@ def make_parser() -> ArgumentParser:
 
 
 def _fit(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=DATA_HELP)
+    parser.add_argument("files", nargs="+", metavar="FILE", help=DATA_HELP)
     _add_family(parser, required=True)
     _add_classes(parser)
     _add_output(parser, "DIR", "the folder for the results (default: %(default)s)", "pyrobic-results")
@@ -58,8 +59,8 @@ def _fit(parser: ArgumentParser) -> None:
 
 
 def _simulate(parser: ArgumentParser) -> None:
-    _add_family(parser, default="bernoulli")
-    add = parser.add_argument
+    add, text = parser.add_argument, f"{', '.join(FAMILIES)} (default: %(default)s)"
+    add("--family", type=str.lower, choices=FAMILIES, default="bernoulli", metavar="FAMILY", help=text)
     add("--shape", type=values.pair, default=(120, 80), metavar="RxC", help="rows and columns (default: 120x80)")
     blocks = parser.add_mutually_exclusive_group().add_argument
     blocks("--classes", type=values.pair, default=(3, 2), metavar="RxC", help="the class counts (default: 3x2)")
@@ -75,20 +76,26 @@ def _simulate(parser: ArgumentParser) -> None:
 def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("fit", metavar="FIT", help=SAVED_HELP)
     task = parser.add_mutually_exclusive_group(required=True).add_argument
-    task("--new-rows", metavar="FILE", help="classify the rows of this matrix")
+    task("--new-rows", nargs="+", metavar="FILE", help="classify the rows of this matrix, or of these tables")
     task("--new-cols", metavar="FILE", help="classify the columns of this matrix")
     task("--cells", metavar="FILE", help="predict the cells that this table lists, under row and col")
-    task("--impute", metavar="FILE", help="fill in the missing cells of this matrix, which is the one that was fitted")
+    task(
+        "--impute",
+        nargs="+",
+        metavar="FILE",
+        help="fill in the missing cells of this matrix, which is the one that was fitted",
+    )
+    parser.add_argument("--table", metavar="NAME", help="of a fit of several tables, the one that is meant")
     _add_output(parser, "FILE", "the CSV file to write (default: standard output)")
     add_flags(parser, "with --cells (needed only if names are whole numbers)", BY)
     _add_reading(parser)
 
 
 def _compare(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=DATA_HELP)
+    parser.add_argument("files", nargs="+", metavar="FILE", help=DATA_HELP)
     _add_family(parser, required=True)
     add = parser.add_argument
-    add("--classes", type=values.pair, required=True, metavar="RxC", help="the class counts, such as 3x4")
+    add("--classes", type=values.classes, required=True, metavar="RxC", help="the class counts, such as 3x4")
     add("--methods", type=values.words, default="cavi,svi,natural", metavar="A,B", help="(default: %(default)s)")
     add("--seeds", type=int, default=1, metavar="N", help="the number of starts, which all methods share (default: 1)")
     _add_output(parser, "DIR", "also write comparison.csv and comparison.png to this folder")
@@ -97,8 +104,8 @@ def _compare(parser: ArgumentParser) -> None:
 
 
 def _diagnose(parser: ArgumentParser) -> None:
-    parser.add_argument("fit", nargs="?", metavar="FIT", help=f"{SAVED_HELP}; without one, FILE is fitted first")
-    parser.add_argument("file", metavar="FILE", help=DATA_HELP)
+    parser.epilog = f"Without --family, the first file is FIT: {SAVED_HELP}."
+    parser.add_argument("files", nargs="+", metavar="FILE", help=DATA_HELP)
     _add_family(parser)
     _add_classes(parser)
     parser.add_argument("--strict", action="store_true", help="exit with status 3 if a check fails")
@@ -107,12 +114,14 @@ def _diagnose(parser: ArgumentParser) -> None:
 
 
 def _add_family(parser: ArgumentParser, **settings: Any) -> None:
-    text = ", ".join(FAMILIES) + (" (default: %(default)s)" if "default" in settings else "")
-    parser.add_argument("--family", type=str.lower, choices=FAMILIES, metavar="FAMILY", help=text, **settings)
+    text = f"{', '.join(FAMILIES)}; mixed, to choose each column's by its type; "
+    text += "or a list by column or by table, such as age=gaussian,*=categorical"
+    parser.add_argument("--family", type=values.one_of(*FAMILIES, "mixed"), metavar="FAMILY", help=text, **settings)
 
 
 def _add_classes(parser: ArgumentParser) -> None:
-    text = "row and column class counts, each a number, a range or auto: 3x4, 2-6x4, autox4 (default: auto)"
+    text = "row and column class counts, each a number, a range or auto: 3x4, 2-6x4, autox4 (default: auto). "
+    text += "3xeach makes each column a class, and 3xgenes=10,proteins=2 gives counts by table"
     parser.add_argument("--classes", type=values.classes, metavar="RxC", help=text)
 
 

@@ -5,19 +5,47 @@ from __future__ import annotations
 import json
 import re
 from argparse import ArgumentTypeError
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-_TIMES = re.compile("[x,\N{MULTIPLICATION SIGN}]")
+_TIMES = re.compile("[xX,\N{MULTIPLICATION SIGN}]")
 
 
 def classes(text: str) -> tuple[Any, Any]:
-    sides = _TIMES.split("autoxauto" if text.lower() == "auto" else text.lower())
-    found = [re.fullmatch(r"auto|([1-9]\d*)(?:-(\d+))?", side.strip()) for side in sides]
-    counts = [side[1] and range(int(side[1]), int(side[2] or side[1]) + 1) for side in found if side]
-    if len(found) != 2 or len(counts) != 2 or range(0) in counts:
-        raise ArgumentTypeError(f"write rows x columns, as in 3x4, 2-6x4 or autox4, not {text!r}")
-    rows, cols = (side[0] if side and side.start + 1 == side.stop else side for side in counts)
-    return rows, cols
+    """Rows x columns. The columns' part may be a list by table, such as ``genes=10,proteins=each``."""
+    rows, *cols = _TIMES.split("autoxauto" if text.lower() == "auto" else text, maxsplit=1)
+    error = ArgumentTypeError(f"write rows x columns, as in 3x4, 2-6x4, autox4, 3xeach or 3xgenes=10, not {text!r}")
+
+    def counts(side: str) -> Any:
+        found = re.fullmatch(r"auto|([1-9]\d*)(?:-(\d+))?", side.strip().lower())
+        if not found or not (own := range(int(found[1] or 1), int(found[2] or found[1] or 1) + 1)):
+            raise error
+        return found[1] and (own[0] if len(own) == 1 else own)
+
+    if not cols:
+        raise error
+    return counts(rows), by_name(cols[0], lambda side: "each" if side.strip().lower() == "each" else counts(side))
+
+
+def by_name(text: str, value: Callable[[str], Any]) -> Any:
+    """One value, or a dict from a list such as ``age=gaussian,*=categorical``. A name may hold commas."""
+    if "=" not in text:
+        return value(text)
+    if "," in text.rstrip(", ").rpartition("=")[2] or text.startswith("="):
+        raise ArgumentTypeError(f"write NAME=VALUE,NAME=VALUE, not {text!r}")
+    return {name.strip(): value(own.strip()) for name, own in re.findall(r"(.+?)=([^,=]*)(?:,|$)", text)}
+
+
+def one_of(*choices: str) -> Callable[[str], Any]:
+    """The type of a flag that takes one of these words, or a list of them by name."""
+
+    def chosen(text: str) -> str | None:
+        if text.lower() not in choices:
+            raise ArgumentTypeError(f"invalid choice: {text!r} (choose from {', '.join(choices)})")
+        return None if text.lower() == "none" else text.lower()
+
+    return partial(by_name, value=chosen)
 
 
 def pair(text: str) -> tuple[int, int]:

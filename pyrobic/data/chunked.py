@@ -96,22 +96,22 @@ class ChunkedStorage(Storage):
     def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
         exposures = self._parts_of(exposure)
 
-        def compute(mode: int, w: Tensor, among: np.ndarray | None) -> Tensor:
-            whole = np.zeros((len(w), self.shape[1 - mode]))
+        def compute(side: int, w: Tensor, among: np.ndarray | None) -> Tensor:
+            whole = np.zeros((len(w), self.shape[1 - side]))
             whole[:, slice(None) if among is None else among] = w.numpy()
-            parts = np.split(whole, self.edges[1 - mode][1:-1], 1)
+            parts = np.split(whole, self.edges[1 - side][1:-1], 1)
             sent = {at: _literal(part) for at, part in enumerate(parts) if among is None or part.any()}
-            product = _literal(partial(_product, statistics, complete, backend, mode))
+            product = _literal(partial(_product, statistics, complete, backend, side))
             lines: dict[int, list[Any]] = defaultdict(list)
             for index in self._indices():
-                if index[1 - mode] in sent:
-                    lines[index[mode]].append(self._task(product, *index, sent[index[1 - mode]], exposures[index]))
+                if index[1 - side] in sent:
+                    lines[index[side]].append(self._task(product, *index, sent[index[1 - side]], exposures[index]))
             sums = _compute([dask.delayed(sum)(lines[at]) for at in sorted(lines)])
             return torch.from_numpy(np.concatenate(sums, -1))
 
         # A correction reads only the chunks in which a weight changed, so it never costs more than a whole product.
-        modes = [Incremental(partial(compute, mode), few=0.5) for mode in (0, 1)]
-        return lambda mode, w: modes[mode](w.to("cpu", backend.dtype)).to(w.device, copy=True)
+        sides = [Incremental(partial(compute, side), few=0.5) for side in (0, 1)]
+        return lambda side, w: sides[side](w.to("cpu", backend.dtype)).to(w.device, copy=True)
 
     def _parts_of(self, other: Storage | None) -> dict[tuple[int, int], Any]:
         """The part of another matrix, such as the exposure, that belongs to each chunk."""
@@ -130,8 +130,8 @@ class ChunkedStorage(Storage):
         sizes = self.array.chunks
         return ((a, b) for a, b in np.ndindex(self._blocks.shape) if sizes[0][a] and sizes[1][b])
 
-    def _chunk_of(self, mode: int, lines: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.edges[mode], lines, "right") - 1
+    def _chunk_of(self, side: int, lines: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.edges[side], lines, "right") - 1
 
     def _task(self, function: Any, a: int, b: int, *arguments: Any) -> Any:
         """``function(storage of chunk (a, b), its first row and column, *arguments)``, not yet computed."""
@@ -217,11 +217,11 @@ def _product(
     statistics: Statistics,
     complete: bool,
     backend: Backend,
-    mode: int,
+    side: int,
     cells: Storage,
     origin: tuple[int, int],
     w: np.ndarray,
     exposure: Storage | None,
 ) -> np.ndarray:
     products = cells.products(statistics, exposure, complete, backend)
-    return products(mode, torch.tensor(w, device=backend.device)).cpu().numpy()
+    return products(side, torch.tensor(w, device=backend.device)).cpu().numpy()

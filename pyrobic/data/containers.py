@@ -42,9 +42,9 @@ class Unpacked(NamedTuple):
         array[entries.coords] = entries.data
         return array
 
-    def as_line(self, mode: int) -> Unpacked:
-        """A vector as a matrix of one row (``mode`` 0) or one column."""
-        shape, names = ((-1, 1), (*self.names, None)) if mode else ((1, -1), (None, *self.names))
+    def as_line(self, side: int) -> Unpacked:
+        """A vector as a matrix of one row (``side`` 0) or one column."""
+        shape, names = ((-1, 1), (*self.names, None)) if side else ((1, -1), (None, *self.names))
         return self._replace(values=self.values.reshape(shape), names=names)
 
 

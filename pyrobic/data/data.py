@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, KeysView, Mapping, Sequence
+from collections.abc import Hashable, KeysView, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ import torch
 from pyrobic.data import events, long
 from pyrobic.data.containers import as_array
 from pyrobic.data.convert import convert, unpack_matrix
-from pyrobic.data.exposure import align_exposure
-from pyrobic.data.names import has_names
+from pyrobic.data.exposure import align_exposure, check_exposure
+from pyrobic.data.labelled import Labelled
 from pyrobic.data.powers import Powers
 from pyrobic.data.profile import Profile, combine, profile_cells
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products, Statistics, Storage
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     y: np.ndarray
 
 
-class Data:
+class Data(Labelled):
     """A matrix to fit, with its names and exposures.
 
     Numeric input is not copied: leave it unchanged for as long as the data, or a fit of it, is in use.
@@ -61,7 +61,7 @@ class Data:
         unlisted: str | None = None,
     ) -> None:
         self.cells, self.levels, own = convert(values, unlisted)
-        self.names: tuple[pd.Index | None, pd.Index | None] = (
+        self.names = (
             own[ROWS] if row_names is None else _checked_names(row_names, self.shape[ROWS], "row_names"),
             own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
         )
@@ -123,10 +123,6 @@ class Data:
         return cls(pivot.values, row_names=pivot.rows, col_names=pivot.cols, exposure=pivot.exposure)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.cells.shape
-
-    @property
     def row_names(self) -> list[Any]:
         """The rows' names, or their numbers if they have none."""
         return self.index(ROWS).tolist()
@@ -151,14 +147,6 @@ class Data:
             values = np.array([*self.levels, np.nan], object)[np.nan_to_num(values, nan=-1).astype(int)]
         return pd.DataFrame(values, self.index(ROWS), self.index(COLS))
 
-    def index(self, mode: int) -> pd.Index:
-        names = self.names[mode]
-        return pd.RangeIndex(self.shape[mode]) if names is None else names
-
-    def grid(self) -> tuple[np.ndarray, np.ndarray]:
-        """Row and column numbers that broadcast to every cell."""
-        return np.arange(self.shape[0])[:, None], np.arange(self.shape[1])[None, :]
-
     def profile(self, log_factorials: bool = False) -> Profile:
         """Counts and moments of the observed cells, computed once."""
         if not (True in self._profiles or log_factorials in self._profiles):
@@ -181,14 +169,15 @@ class Data:
         """Up to ``size`` observed cells in reading order, the same ones however the matrix is stored."""
         rng = np.random.default_rng(seed)
         share = self.n_observed / self.cells.size
-        if share < MOSTLY_MISSING:
+        if share < MOSTLY_MISSING and not self.cells.unlisted_zeros:
             positions = self._listed
             positions = positions[rng.choice(len(positions), min(size, len(positions)), replace=False)]
-        elif self.n_observed <= size:
-            positions = np.arange(self.cells.size)
         else:
-            tries = size if share == 1 else min(self.cells.size, int(1.1 * size / share) + 100)
-            positions = rng.choice(self.cells.size, tries, replace=False)
+            rows = self.cells.present_rows
+            area = len(rows) * self.shape[COLS]
+            tries = size if self.n_observed == area else min(area, int(1.1 * size * area / self.n_observed) + 100)
+            positions = np.arange(area) if self.n_observed <= size else rng.choice(area, tries, replace=False)
+            positions = rows[positions // self.shape[COLS]] * self.shape[COLS] + positions % self.shape[COLS]
         y = self.cells.at(*np.divmod(positions, self.shape[1]))
         kept = np.flatnonzero(~np.isnan(y))[:size]
         kept = kept[np.argsort(positions[kept])]
@@ -236,23 +225,9 @@ class Data:
         cells = self.cells.recode(lambda y: table[np.nan_to_num(y, nan=-1).astype(int)])
         return self.replace(cells=cells, levels=levels)
 
-    def require(self, breaks: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
-        """Raise for the first cell that ``breaks`` the rule."""
-        if position := self.cells.first(lambda piece: breaks(piece.y)):
-            raise self.bad_cell(position, rule)
-
-    def bad_cell(self, position: tuple[int, int], rule: str, detail: str = "") -> ValueError:
-        value = float(self.cells.at(np.array(position[:1]), np.array(position[1:]))[0])
-        shown = f"{value:.12g}" if self.levels is None else repr(self.levels[int(value)])
-        return ValueError(f"data: {rule}, but {self.where(*position)} holds {shown}{detail}")
-
-    def where(self, row: int, col: int) -> str:
-        """A cell's position in words."""
-        labels = [
-            f"{line} ({str(self.index(mode)[line])!r})" if has_names(self.names[mode]) else str(line)
-            for mode, line in enumerate((row, col))
-        ]
-        return f"row {labels[ROWS]}, column {labels[COLS]}"
+    def check_exposure(self) -> None:
+        if self.exposure is not None:
+            check_exposure(self, self.exposure)
 
 
 def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Data:

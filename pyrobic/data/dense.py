@@ -46,7 +46,7 @@ class DenseStorage(Storage):
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
         self.shape = (array.shape[0], array.shape[1])
-        # Pieces are runs of whole lines of the mode that lies outermost in memory.
+        # Pieces are runs of whole lines of the side that lies outermost in memory.
         self.outer = int(array.flags.f_contiguous and not array.flags.c_contiguous)
         self.lines = array.T if self.outer else array
 
@@ -101,7 +101,7 @@ class DenseStorage(Storage):
         by_row = self.array.strides[1] == 0
         factors = [self.array[:, 0], np.ones(self.shape[1])] if by_row else [np.ones(self.shape[0]), self.array[0]]
         vectors = [torch.tensor(factor, dtype=torch.float64, device=backend.device).nan_to_num() for factor in factors]
-        return lambda mode, w: torch.outer(w @ vectors[1 - mode], vectors[mode])
+        return lambda side, w: torch.outer(w @ vectors[1 - side], vectors[side])
 
 
 def _broadcast(array: np.ndarray, shape: tuple[int, int]) -> DenseStorage:
@@ -126,8 +126,8 @@ class _DenseProducts:
         elif cells.size <= RESIDENT_CELLS or backend.device.type != "cpu":
             self.resident = list(self._matrices(slice(None), slice(None)))
 
-    def __call__(self, mode: int, w: Tensor) -> Tensor:
-        across = mode == self.cells.outer  # each result is a sum along the contiguous axis
+    def __call__(self, side: int, w: Tensor) -> Tensor:
+        across = side == self.cells.outer  # each result is a sum along the contiguous axis
         if self.resident is None:
             # What rounding would lose beside a line's largest weight need not be read at all.
             w = w * (w.abs() > w.abs().amax(0) * (torch.finfo(self.backend.dtype).eps / 256))
@@ -136,7 +136,7 @@ class _DenseProducts:
         else:
             narrow = w.to(self.backend.dtype)
             sums = [narrow @ (matrix.T if across else matrix) for matrix in self.resident]
-        return torch.stack(sums if self.weight is None else [self.weight(mode, w), *sums], 1).double()
+        return torch.stack(sums if self.weight is None else [self.weight(side, w), *sums], 1).double()
 
     def _matrices(self, outer: slice | np.ndarray, inner: slice | np.ndarray) -> Iterator[Tensor]:
         """The statistics of these cells, led by the weights if cells are missing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products
 
 @dataclass(frozen=True)
 class Entries:
-    """Entry ``e`` stands for ``sign[e]`` cells of value ``y[e]`` and exposure ``t[e]`` at ``lines[mode][e]``.
+    """Entry ``e`` stands for ``sign[e]`` cells of value ``y[e]`` and exposure ``t[e]`` at ``lines[side][e]``.
 
     The unlisted zeros of sparse data would be too many to list. Instead, lines that have the same exposure form a
     group, numbered after the lines themselves, and one entry stands for the zeros between two groups. Each stored
@@ -31,49 +32,50 @@ class Entries:
     shape: tuple[int, int]
     groups: tuple[np.ndarray, np.ndarray] | None
 
-    def extended_size(self, mode: int) -> int:
-        return self.shape[mode] + (0 if self.groups is None else int(self.groups[mode].max()) + 1)
+    def extended_size(self, side: int) -> int:
+        return self.shape[side] + (0 if self.groups is None else int(self.groups[side].max()) + 1)
 
-    def extend(self, mode: int, w: Tensor) -> Tensor:
+    def extend(self, side: int, w: Tensor) -> Tensor:
         """Weights (..., lines), followed by their sum in each group."""
         if self.groups is None:
             return w
-        sums = w.new_zeros(*w.shape[:-1], self.extended_size(mode) - self.shape[mode])
-        return torch.cat([w, sums.index_add(-1, torch.from_numpy(self.groups[mode]).to(w.device), w)], -1)
+        sums = w.new_zeros(*w.shape[:-1], self.extended_size(side) - self.shape[side])
+        return torch.cat([w, sums.index_add(-1, torch.from_numpy(self.groups[side]).to(w.device), w)], -1)
 
-    def collect(self, mode: int, sums: Tensor) -> Tensor:
+    def collect(self, side: int, sums: Tensor) -> Tensor:
         """Each line's own sum plus that of its group."""
         if self.groups is None:
             return sums
-        return sums[..., : self.shape[mode]] + sums[..., self.shape[mode] + self.groups[mode]]
+        return sums[..., : self.shape[side]] + sums[..., self.shape[side] + self.groups[side]]
 
     def products(self, codes: np.ndarray, n_codes: int, backend: Backend) -> Products:
         """The two products of the weight and of the indicators of codes 1, 2, ..., in one pass however many."""
-        sizes = [self.extended_size(mode) for mode in (ROWS, COLS)]
+        sizes = [self.extended_size(side) for side in (ROWS, COLS)]
         # Sums that cancel need float64.
         backend = backend if self.groups is None else backend._replace(dtype=torch.float64)
         signs = torch.from_numpy(self.sign).to(backend.dtype).numpy()
         bags = []
-        for mode in (ROWS, COLS):
-            index = (codes * sizes[mode] + self.lines[mode], self.lines[1 - mode])
-            matrix = sp.csr_array((signs, index), (n_codes * sizes[mode], sizes[1 - mode]))
+        for side in (ROWS, COLS):
+            index = (codes * sizes[side] + self.lines[side], self.lines[1 - side])
+            matrix = sp.csr_array((signs, index), (n_codes * sizes[side], sizes[1 - side]))
             bags.append(Bags(matrix, backend))
 
-        def products(mode: int, w: Tensor) -> Tensor:
-            sums = bags[mode](self.extend(1 - mode, w).T.to(backend.dtype).contiguous()).unflatten(1, (n_codes, -1))
-            sums = self.collect(mode, sums.double())
+        def products(side: int, w: Tensor) -> Tensor:
+            sums = bags[side](self.extend(1 - side, w).T.to(backend.dtype).contiguous()).unflatten(1, (n_codes, -1))
+            sums = self.collect(side, sums.double())
             return torch.cat([sums.sum(1, keepdim=True), sums[:, 1:]], 1)
 
         return products
 
 
-def list_entries(data: Data, factors: tuple[np.ndarray, np.ndarray] | None = None) -> Entries:
+def list_entries(data: Data, factors: Sequence[np.ndarray | None] = (None, None), group_cols: bool = True) -> Entries:
     """The observed cells of positive exposure. ``factors`` multiply the exposure of each row and column."""
-    scales = [np.ones(n) for n in data.shape] if factors is None else list(factors)
+    scales = [np.ones(n) if own is None else own for n, own in zip(data.shape, factors, strict=True)]
+    scales[ROWS] = scales[ROWS] * data.cells.presence()
     cells, exposure = data.cells, data.exposure
     if isinstance(exposure, DenseStorage) and not all(exposure.array.strides):
-        mode = ROWS if exposure.array.strides[1] == 0 else COLS
-        scales[mode] = scales[mode] * np.nan_to_num(exposure.array[:, 0] if mode == ROWS else exposure.array[0])
+        side = ROWS if exposure.array.strides[1] == 0 else COLS
+        scales[side] = scales[side] * np.nan_to_num(exposure.array[:, 0] if side == ROWS else exposure.array[0])
         exposure = None
     unlisted_zeros = cells.unlisted_zeros > 0
     by_exposure = exposure is not None and unlisted_zeros
@@ -91,6 +93,8 @@ def list_entries(data: Data, factors: tuple[np.ndarray, np.ndarray] | None = Non
     groups = None
     if unlisted_zeros and not by_exposure:
         (row_scales, row_groups), (col_scales, col_groups) = (np.unique(s, return_inverse=True) for s in scales)
+        if not group_cols:
+            col_scales, col_groups = scales[COLS], np.arange(data.shape[COLS])
         groups = (row_groups, col_groups)
         u, v = np.divmod(np.arange(len(row_scales) * len(col_scales)), len(col_scales))
         between = (data.shape[0] + u, data.shape[1] + v, 0.0 * u, row_scales[u] * col_scales[v], np.ones(len(u)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,9 @@ import pandas as pd
 from pyrobic.data.containers import Unpacked, refuse_text
 from pyrobic.data.convert import convert, unpack_matrix
 from pyrobic.data.dense import DenseStorage
+from pyrobic.data.labelled import Labelled
 from pyrobic.data.names import by_name, has_names, match_names
 from pyrobic.data.storage import COLS, LINES, ROWS, Storage
-
-if TYPE_CHECKING:
-    from pyrobic.data.data import Data
 
 BOTH_SPELLINGS = (
     "pass exposure[:, None], of shape (rows, 1), for one value for each row, "
@@ -22,9 +20,9 @@ BOTH_SPELLINGS = (
 )
 
 
-def align_exposure(exposure: Any, data: Data) -> Storage:
+def align_exposure(exposure: Any, data: Labelled) -> Storage:
     """``exposure`` as a matrix of the data's shape. Names are matched where both have them."""
-    if isinstance(exposure, type(data)):
+    if isinstance(exposure, Labelled):
         cells, levels, names = exposure.cells, exposure.levels, exposure.names
     else:
         matrix = _as_matrix(unpack_matrix(exposure, "exposure"), data)
@@ -34,7 +32,7 @@ def align_exposure(exposure: Any, data: Data) -> Storage:
             raise ValueError(str(error).replace("data", "exposure", 1)) from error
     refuse_text(levels, "exposure")
 
-    order = [_order(names[mode], data, mode, cells.shape[mode]) for mode in (ROWS, COLS)]
+    order = [_order(names[side], data, side, cells.shape[side]) for side in (ROWS, COLS)]
     if any(lines is not None for lines in order):
         cells = cells.take(*(np.arange(n) if at is None else at for at, n in zip(order, cells.shape, strict=True)))
     if cells.shape == data.shape:
@@ -53,7 +51,7 @@ def refuse_vector_on_square(exposure: tuple[int, ...], cells: tuple[int, ...]) -
         raise ValueError(f"exposure has {exposure[0]} values, as many as the rows and as the columns: {BOTH_SPELLINGS}")
 
 
-def _as_matrix(exposure: Unpacked, data: Data) -> Unpacked:
+def _as_matrix(exposure: Unpacked, data: Labelled) -> Unpacked:
     if exposure.fill is None:  # a cell without an exposure tells nothing, and is refused if it counts anything
         exposure = exposure._replace(fill=0.0)
     theirs, ours = ([getattr(names, "name", None) for names in pair] for pair in (exposure.names, data.names))
@@ -67,39 +65,39 @@ def _as_matrix(exposure: Unpacked, data: Data) -> Unpacked:
     if names is None:
         refuse_vector_on_square(exposure.shape, data.shape)
         return Unpacked(np.atleast_2d(values), (None, None))
-    mode = _named_side(names, data)
-    return Unpacked(values[match_names(names, data.index(mode), "exposure")], (None,)).as_line(1 - mode)
+    side = _named_side(names, data)
+    return Unpacked(values[match_names(names, data.index(side), "exposure")], (None,)).as_line(1 - side)
 
 
-def _order(names: pd.Index | None, data: Data, mode: int, length: int) -> np.ndarray | None:
-    wanted = data.names[mode]
+def _order(names: pd.Index | None, data: Labelled, side: int, length: int) -> np.ndarray | None:
+    wanted = data.names[side]
     if (
         names is None
         or wanted is None
         or not by_name(names, wanted)
         or names.equals(wanted)
-        or length == 1 < data.shape[mode]
+        or length == 1 < data.shape[side]
     ):
         return None
-    line = LINES[mode]
+    line = LINES[side]
     positions = match_names(names, wanted, f"the {line}s of exposure")
     if (positions < 0).any():
         raise ValueError(f"exposure has no {line} named {str(wanted[positions < 0][0])!r}")
     return positions
 
 
-def _named_side(names: pd.Index, data: Data) -> int:
-    """The mode for whose lines a vector with these names holds the exposures."""
+def _named_side(names: pd.Index, data: Labelled) -> int:
+    """The side for whose lines a vector with these names holds the exposures."""
     known = set(map(str, names))
-    sides = [mode for mode in (ROWS, COLS) if known.issuperset(map(str, data.index(mode)))]
+    sides = [side for side in (ROWS, COLS) if known.issuperset(map(str, data.index(side)))]
     if sides and data.shape == (1, 1):
         return sides[0]
     if len(sides) == 2:
-        titled = [mode for mode in sides if names.name is not None and data.index(mode).name == names.name]
-        sides = titled or [mode for mode in sides if len(names) == data.shape[mode]]
+        titled = [side for side in sides if names.name is not None and data.index(side).name == names.name]
+        sides = titled or [side for side in sides if len(names) == data.shape[side]]
     elif sides and not has_names(names):
         # A default index holds the numbers of one side by chance, if its length says that it is for the other.
-        as_long = [mode for mode in (ROWS, COLS) if len(names) == data.shape[mode]]
+        as_long = [side for side in (ROWS, COLS) if len(names) == data.shape[side]]
         sides = sides if as_long[:1] in ([], sides) else []
     if len(sides) != 1:
         raise ValueError(
@@ -109,12 +107,9 @@ def _named_side(names: pd.Index, data: Data) -> int:
     return sides[0]
 
 
-def check_exposure(data: Data) -> None:
+def check_exposure(data: Labelled, exposure: Storage) -> None:
     """Raise unless each observed cell has a finite exposure, at least 0, and above 0 if it counts anything."""
-    cells, exposure = data.cells, data.exposure
-    if exposure is None:
-        return
-    distinct = exposure.compact()
+    cells, distinct = data.cells, exposure.compact()
     if distinct.stored == distinct.size and not distinct.first(lambda piece: ~((piece.y > 0) & (piece.y < np.inf))):
         return
 

@@ -16,7 +16,7 @@ SHRUNK = 0.01
 
 
 class Incremental:
-    """One mode's product, corrected rather than recomputed while at most ``few`` of the lines changed their weights.
+    """One side's product, corrected rather than recomputed while at most ``few`` of the lines changed their weights.
 
     ``compute(w, among)`` gives the sums (n, S, lines) over the lines ``among``, to which the columns of ``w`` belong,
     or over all lines if that is None.

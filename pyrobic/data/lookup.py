@@ -25,8 +25,8 @@ def check_by(by: Any) -> None:
 class Lookup:
     """The rows or the columns of a matrix. ``absent`` words the error for a name that is none of them."""
 
-    def __init__(self, index: pd.Index, mode: int, absent: str) -> None:
-        self.index, self.line, self.absent = index, LINES[mode], absent
+    def __init__(self, index: pd.Index, side: int, absent: str) -> None:
+        self.index, self.line, self.absent = index, LINES[side], absent
 
     def positions(self, given: Any, by: str | None, argument: str) -> np.ndarray:
         """The position of each of the given lines. ``by`` says what whole numbers are; anything else is a name."""

@@ -156,13 +156,13 @@ class _SparseProducts:
             bags.append([Bags(matrix, backend), Bags(matrix.T.tocsr(), backend)])
         self.bags: list[list[Bags] | None] = [None, *bags] if complete else list(bags)
 
-    def __call__(self, mode: int, w: Tensor) -> Tensor:
+    def __call__(self, side: int, w: Tensor) -> Tensor:
         table = torch.empty(w.shape[::-1], dtype=self.dtype, device=w.device).copy_(w.T)
-        sums = w.new_empty(len(w), len(self.bags), self.shape[mode])
+        sums = w.new_empty(len(w), len(self.bags), self.shape[side])
         for s, bag in enumerate(self.bags):
-            sums[:, s] = 0.0 if bag is None else bag[mode](table)
+            sums[:, s] = 0.0 if bag is None else bag[side](table)
         if self.weight is not None:
-            sums[:, 0] += self.weight(mode, w)
+            sums[:, 0] += self.weight(side, w)
         for s, background in enumerate(self.backgrounds, 1):
             if background:
                 sums[:, s] += background * w.sum(-1, keepdim=True)

@@ -16,12 +16,12 @@ from pyrobic.data.powers import Powers
 T = TypeVar("T")
 
 ROWS, COLS = 0, 1
-"""The two modes. A *line* is a row or a column."""
+"""The two sides of a matrix. A *line* is a row or a column."""
 
 LINES = ("row", "column")
 
 Products = Callable[[int, Tensor], Tensor]
-"""``products(mode, w)``, with ``w`` of shape (n, lines of the other mode), returns float64 (n, S, lines).
+"""``products(side, w)``, with ``w`` of shape (n, lines of the other side), returns float64 (n, S, lines).
 
 Entry ``[k, s, i]`` sums statistic ``s`` over the observed cells of line ``i``, weighted by ``w[k]``.
 Statistic 0 is the cell's weight: its exposure, or 1.
@@ -74,6 +74,15 @@ class Storage(ABC):
         """The number of observed zeros that no piece holds."""
         return 0
 
+    @property
+    def present_rows(self) -> np.ndarray:
+        """The rows that the matrix has. Any others are missing, although no piece says so."""
+        return np.arange(self.shape[ROWS])
+
+    def presence(self) -> np.ndarray:
+        """1 for each of those rows, and 0 for the others."""
+        return np.bincount(self.present_rows, minlength=self.shape[ROWS]).astype(np.float64)
+
     @abstractmethod
     def map(self, function: Callable[[Piece], T]) -> list[T]:
         """Apply ``function`` to pieces of bounded size that together hold every stored cell."""
@@ -101,7 +110,7 @@ class Storage(ABC):
     def as_weight(self, backend: Backend) -> Callable[[int, Tensor], Tensor]:
         """The products of the cells themselves, shaped (n, lines), for a matrix of exposures."""
         products = self.products(Powers(), None, False, backend)
-        return lambda mode, w: products(mode, w)[:, 1]
+        return lambda side, w: products(side, w)[:, 1]
 
     def compact(self) -> Storage:
         """The matrix without the repeats of a broadcast row or column."""
@@ -132,7 +141,7 @@ def full_weight(exposure: Storage | None, shape: tuple[int, int], backend: Backe
     """The products of the weights of a matrix that has no missing cell."""
     if exposure is not None:
         return exposure.as_weight(backend)
-    return lambda mode, w: w.sum(-1, keepdim=True).expand(-1, shape[mode])
+    return lambda side, w: w.sum(-1, keepdim=True).expand(-1, shape[side])
 
 
 def as_numeric(array: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,9 @@ class Sample(NamedTuple):
     y: np.ndarray
     exposure: Tensor | None
 
-    def positions(self, mode: int) -> np.ndarray:
+    def positions(self, side: int) -> np.ndarray:
         """Each cell's row or column in the data."""
-        return self.lines[mode][self.at[mode]]
+        return self.lines[side][self.at[side]]
 
 
 def scattered(data: Data, size: int, every_line: bool = False) -> tuple[Sample, bool]:
@@ -35,6 +36,18 @@ def scattered(data: Data, size: int, every_line: bool = False) -> tuple[Sample, 
     complete = read >= data.n_observed and len(cells.y) <= size
     kept = np.sort(np.random.default_rng(0).permutation(len(cells.y))[:size])
     return _gathered(data, Cells(*(part[kept] for part in cells)), every_line), complete
+
+
+def scattered_tables(tables: Sequence[Data], size: int, every_line: bool = False) -> tuple[list[Sample], bool]:
+    """``scattered`` over tables that share their rows. Each gets its share of the cells, and all the same rows."""
+    total = sum(data.n_observed for data in tables)
+    found = [scattered(data, max(1, size * data.n_observed // total), every_line) for data in tables]
+    rows = np.unique(np.concatenate([sample.lines[ROWS] for sample, _ in found]))
+    samples = [
+        one._replace(lines=(rows, one.lines[COLS]), at=(np.searchsorted(rows, one.positions(ROWS)), one.at[COLS]))
+        for one, _ in found
+    ]
+    return samples, all(complete for _, complete in found)
 
 
 def submatrix(data: Data, size: int, rng: np.random.Generator) -> Sample:

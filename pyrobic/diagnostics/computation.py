@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.check import Check, judged
 from pyrobic.diagnostics.classes import occupied_classes
 from pyrobic.diagnostics.runs import rerun, sweep_work
-from pyrobic.families.modes import ModeWithFittedMargin
-from pyrobic.families.problem import Problem
 from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
-from pyrobic.inference.state import facing
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import facing
+from pyrobic.model.table import Table
 from pyrobic.results.estimates import Estimates
 
 SMALL = 3e6
@@ -35,7 +34,7 @@ RUNS, EFFORT, TOL = 2, 0.1, 1e-5
 """The independent runs on small data. They need only find the optimum's classes, so they stop early."""
 
 SAME_CLASSES = 0.9
-"""Two runs agree if the adjusted Rand index of each side is at least this."""
+"""Two runs agree if the adjusted Rand index of each axis is at least this."""
 
 RIVAL = 3.0
 """Runs whose ELBOs differ by at most this many nats explain the data about equally well."""
@@ -89,51 +88,56 @@ def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
 
 
 def _agreement(fit: Estimates, run: Estimates) -> float:
-    return min(adjusted_rand_index(fit.labels(mode), run.labels(mode)) for mode in (ROWS, COLS))
+    labels = ([axis.phi.max(0).indices.numpy() for axis in one.state.axes] for one in (fit, run))
+    return min(map(adjusted_rand_index, *labels))
 
 
 def check_mean_field(fit: Estimates, problem: Problem) -> Check:
     intervals = f"{MASS:.0%} intervals for theta" + (", given each class's level," if fit.margins else "")
-    if max(_doubt(fit, mode) for mode in (ROWS, COLS)) < CERTAIN:
+    if max(_doubt(fit, axis) for axis in problem.inferred) < CERTAIN:
         finding = f"The labels are all but certain, so the {intervals} lose nothing to mean-field."
         return judged("mean_field", True, MASS, finding, "")
-    family, state = fit.family, fit.state
-    # Where the statistics are only bins, both sides of the comparison must come from the bins.
-    low, high = family.interval(state.params if family.exact else family.update(state.stats), MASS)
-    params = family.update(torch.cat(list(_drawn_statistics(fit, problem))))
-    theta = family.posterior(params).sample((max(1, THETA_DRAWS // params.numel()),)).numpy()
-    occupied = np.ix_(*(fit.class_sizes(mode) > 0 for mode in (ROWS, COLS)))
-    mass = ((low <= theta) & (theta <= high)).mean((0, 1))[occupied].mean()
+    held = []
+    for part, stats in zip(fit.parts, zip(*_drawn_statistics(fit, problem), strict=True), strict=True):
+        posterior, blocks = part.family.posterior, part.blocks
+        # Where the statistics are only bins, both sides of the comparison must come from the bins.
+        low, high = posterior.interval(blocks.params if part.family.exact else posterior.update(blocks.stats), MASS)
+        params = posterior.update(torch.cat(stats))
+        theta = posterior.distribution(params).sample((max(1, THETA_DRAWS // params.numel()),)).numpy()
+        occupied = np.ix_(*(part.class_sizes(side) > 0 for side in range(2)))
+        held.append(((low <= theta) & (theta <= high)).mean((0, 1))[occupied].ravel())
+    mass = np.concatenate(held).mean()
     finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
-    remedy = "take them from method='gibbs'" if family.conjugate_prior else "widen them, or fit fewer classes"
+    remedy = "take them from method='gibbs'" if problem.conjugate else "widen them, or fit fewer classes"
     return judged("mean_field", mass >= LEAST_MASS, mass, finding, f"The intervals are too narrow: {remedy}.")
 
 
-def _doubt(fit: Estimates, mode: int) -> float:
+def _doubt(fit: Estimates, axis: int) -> float:
     """The largest share of an occupied class that is expected to belong elsewhere."""
-    phi = fit.state.sides[mode].phi[occupied_classes(fit, mode)]
+    phi = fit.state.axes[axis].phi[occupied_classes(fit, axis)]
     return float((1 - torch.linalg.vecdot(phi, phi) / phi.sum(1)).max())
 
 
-def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[Tensor]:
-    """The blocks' statistics (chains, J1, J2, S) under the labels of each Gibbs sweep, in the fit's class order."""
-    sweeps = _sweeps(fit) if fit.family.conjugate_prior else min(_sweeps(fit), NUMERICAL_SWEEPS)
+def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[list[Tensor]]:
+    """Each table's statistics (chains, J1, J2, S) under the labels of each Gibbs sweep, in the fit's class order."""
+    sweeps = _sweeps(fit) if problem.conjugate else min(_sweeps(fit), NUMERICAL_SWEEPS)
     state = gibbs.begin(problem, [fit.state] * (CHAINS if sweep_work(fit) <= SMALL / CHAINS else 1))
     for index in range(sweeps):
         state, conditionals = gibbs.step(problem, state)
-        if index < sweeps // 4:
-            continue
-        orders = gibbs.class_orders(problem, [side.phi for side in fit.state.sides], conditionals)
-        yield _levelled(fit, problem, gibbs.reordered_blocks(state.stats, orders))
+        if index >= sweeps // 4:
+            orders = gibbs.class_orders(problem, [axis.phi for axis in fit.state.axes], conditionals)
+            yield [
+                _at_baselines(table, gibbs.reordered_blocks(table, drawn.stats, orders), fitted.stats)
+                for table, drawn, fitted in zip(problem.tables, state.blocks, fit.state.blocks, strict=True)
+            ]
 
 
-def _levelled(fit: Estimates, problem: Problem, stats: Tensor) -> Tensor:
-    """Only the priors say how a class's level divides between theta and its margins, so it is held at the fit's."""
-    for mode, lines in [*enumerate(problem.modes)] * 2:
-        if isinstance(lines, ModeWithFittedMargin):
-            own, nothing = facing(mode, stats), stats.new_zeros(())
-            move, _ = lines.margin.levelling_move(own, facing(mode, fit.state.stats), nothing, nothing)
-            stats = facing(mode, lines.moved(own, move))
+def _at_baselines(table: Table, stats: Tensor, fitted: Tensor) -> Tensor:
+    """Only the priors say how a class's baseline divides between theta and its margins, so it is held at the fit's."""
+    for side, margins in [*table.fitted_margins.items()] * 2:
+        own, nothing = facing(side, stats), stats.new_zeros(())
+        move, _ = margins.prior.aligning_move(own, facing(side, fitted), nothing, nothing)
+        stats = facing(side, margins.moved(own, move))
     return stats
 
 

@@ -5,7 +5,7 @@ All of it draws from torch's generator, which the caller seeds.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.modes import margins_of
 from pyrobic.inference.bridge import draw_globals
-from pyrobic.inference.gibbs import LABEL_SITES, draw_labels
+from pyrobic.inference.gibbs import draw_labels
+from pyrobic.model.table import axis_site, inferred_axes
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.prediction import Predictor
+from pyrobic.results.partition import Partition
+from pyrobic.results.prediction import TablePredictor
 
 CHUNK = 1 << 20
 """Values of one batch of draws, which bounds the temporary arrays."""
@@ -27,102 +27,132 @@ CHUNK = 1 << 20
 
 class Draws(NamedTuple):
     sites: dict[str, Tensor]  # theta, pi1, pi2 and an extension's own, (draw, ...)
-    labels: list[Tensor]  # of each mode, (draw, the sample's lines)
-    levels: dict[int, Tensor]  # the margins of the modes that have them, likewise
+    labels: dict[int, Tensor]  # of each axis whose classes are inferred, (draw, the sample's lines)
+    margins: dict[str, Tensor]  # by their site, likewise
 
 
-def is_extended(fit: Estimates) -> bool:
+def is_extended(fit: Partition) -> bool:
     """Whether the fit has a model or a guide of its own, which only Pyro can run."""
     return bool(fit.record.outcome.parameters)
 
 
-def posterior_draws(fit: Estimates, n: int, sample: Sample, chain: int = 0) -> Draws:
-    """``n`` draws from the guide, or up to ``n`` evenly spaced draws of a Gibbs chain."""
+def posterior_draws(fit: Estimates, n: int, samples: Sequence[Sample], chain: int = 0) -> Draws:
+    """``n`` draws from the guide, or up to ``n`` evenly spaced draws of a Gibbs chain. Each table has a sample."""
     sites = {name: values[chain] for name, values in fit.record.outcome.draws.items()}
     if not sites:
-        drawn = _plain_sites(fit.family.posterior(fit.state.params), [side.pi for side in fit.state.sides], n)
-    elif is_extended(fit) and n > len(sites["theta"]):
+        thetas = [part.family.posterior.distribution(part.blocks.params) for part in fit.parts]
+        drawn = _plain_sites(fit, thetas, [axis.pi for axis in fit.state.axes], n)
+    elif is_extended(fit) and n > len(sites["pi1"]):
         drawn = draw_globals(*fit.to_pyro(), n)
     else:
-        n = min(n, stored := len(sites["theta"]))
+        n = min(n, stored := len(sites["pi1"]))
         drawn = {name: torch.tensor(values[np.arange(n) * stored // n]) for name, values in sites.items()}
-    labels, levels = [], {}
-    for mode, lines in enumerate(sample.lines):
-        kept = drawn.pop(LABEL_SITES[mode], None)
-        labels.append(
-            _labels(fit.state.sides[mode].phi[:, lines].expand(n, -1, -1)) if kept is None else kept[:, lines]
-        )
-    for mode, (margin, _) in margins_of(fit.record.modes).items():
-        if (kept := drawn.pop(MARGIN_SITES[mode], None)) is None:
-            moments = _margin_moments(fit, mode, sample)
-            given = ([moment.gather(0, batch.long()) for moment in moments] for batch in _batches(labels[mode]))
-            levels[mode] = torch.cat([margin.posterior(*pair).sample() for pair in given])
-        else:
-            levels[mode] = kept[:, sample.lines[mode]].double()
-    return Draws(drawn, labels, levels)
+    labels, margins = {}, {}
+    for axis, lines in _lines(fit, samples).items():
+        kept = drawn.pop(axis_site(fit.record.tables, axis, "z"), None)
+        labels[axis] = _labels(fit.state.axes[axis].phi[:, lines].expand(n, -1, -1)) if kept is None else kept[:, lines]
+    for part, sample in zip(fit.parts, samples, strict=True):
+        for side, own in part.model.held_margins.items():
+            if (kept := drawn.pop(site := part.model.margin_site(side), None)) is None:
+                moments = [moment[:, sample.lines[side]] for moment in part.margin_moments(side)]
+                batches = (batch.long() for batch in _batches(labels[part.model.axes[side]]))
+                margins[site] = torch.cat(
+                    [own.prior.posterior(*(m.gather(0, z) for m in moments)).sample() for z in batches]
+                )
+            else:
+                margins[site] = kept[:, sample.lines[side]].double()
+    return Draws(drawn, labels, margins)
 
 
-def centred(fit: Estimates, draws: Draws) -> Draws:
-    """Posterior draws as users see them, with each class's level in its margins."""
-    levels = {mode: fit.centring.margins(mode, level, draws.labels[mode]) for mode, level in draws.levels.items()}
-    return Draws(draws.sites | {"theta": fit.centring.theta(draws.sites["theta"])}, draws.labels, levels)
+def as_shown(fit: Estimates, draws: Draws, centred: bool) -> dict[str, Tensor]:
+    """All draws by their site, as users see them. ``centred`` moves each class's baseline into its margins."""
+    sites = draws.sites | draws.margins
+    sites |= {axis_site(fit.record.tables, axis, "z"): labels for axis, labels in draws.labels.items()}
+    for part in fit.parts:
+        theta = part.model.site("theta")
+        sites[theta] = part.shown(sites[theta]) if centred else part.in_own_units(sites[theta])
+        for side in part.model.held_margins if centred else ():
+            site = part.model.margin_site(side)
+            sites[site] = part.centring.margins(side, sites[site], draws.labels[part.model.axes[side]])
+    return sites
 
 
-def prior_draws(fit: Estimates, n: int, sample: Sample) -> Draws:
+def prior_draws(fit: Estimates, n: int, samples: Sequence[Sample]) -> Draws:
     if is_extended(fit):
         model = fit.to_pyro()[0]
         sites = draw_globals(model, None, n)
     else:
-        concentrations = [side.prior for side in fit.state.sides]
-        sites = _plain_sites(fit.family.prior().expand(fit.n_classes), concentrations, n)
-    by_draw = []
+        thetas = [part.family.posterior.prior().expand(part.n_classes) for part in fit.parts]
+        sites = _plain_sites(fit, thetas, [axis.prior for axis in fit.state.axes], n)
+    lines, by_draw = _lines(fit, samples), []
     for draw in range(n):
-        pis = sites["pi1"][draw], sites["pi2"][draw]
+        pis = {axis: sites[axis_site(fit.record.tables, axis, "pi")][draw] for axis in lines}
         if is_extended(fit):  # its class probabilities may differ between lines
             with model.given({name: values[draw] for name, values in sites.items()}) as given:
                 pis = given.pi
-        by_line = [pi.expand(size, -1)[lines].T for pi, size, lines in zip(pis, fit.shape, sample.lines, strict=True)]
-        by_draw.append([_labels(phi[None]) for phi in by_line])
-    margins = margins_of(fit.record.modes)
-    levels = {mode: margin.prior().sample((n, len(sample.lines[mode]))) for mode, (margin, _) in margins.items()}
-    return Draws(sites, [torch.cat(labels) for labels in zip(*by_draw, strict=True)], levels)
-
-
-def typical_draw(fit: Predictor, sample: Sample) -> Draws:
-    """One draw of the labels, with everything else at its estimate. It needs neither a prior nor Pyro."""
-    family, params = fit.predictive_family
-    drawn = fit.record.outcome.draws if is_extended(fit) else {}
-    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in drawn.items()}
-    labels = [_labels(side.phi[None, :, lines]) for side, lines in zip(fit.state.sides, sample.lines, strict=True)]
-    levels = {
-        mode: _margin_moments(fit, mode, sample)[0].gather(0, labels[mode].long())
-        for mode in margins_of(fit.record.modes)
+        by_draw.append(
+            [_labels(pis[axis].expand(fit.record.axes[axis].size, -1)[at].T[None]) for axis, at in lines.items()]
+        )
+    margins = {
+        table.margin_site(side): own.prior.distribution().sample((n, len(samples[table.number].lines[side])))
+        for table in fit.record.tables
+        for side, own in table.held_margins.items()
     }
-    return Draws(sites | {"theta": family.theta(params)[None]}, labels, levels)
+    return Draws(sites, dict(zip(lines, map(torch.cat, zip(*by_draw, strict=True)), strict=True)), margins)
 
 
-def cell_distributions(fit: Estimates, draws: Draws, sample: Sample) -> Iterator[Any]:
-    """The distributions (draws, cells) of the sample's cells, for one batch of draws after another."""
-    own_likelihood = "cell_likelihood" in fit.record.outcome.overrides
-    model, family = fit.to_pyro()[0] if own_likelihood else None, fit.family.as_point()
-    step = 1 if own_likelihood else max(1, CHUNK // (max(len(sample.y), 1) * len(family.parameter_names)))
-    for start in range(0, len(draws.sites["theta"]), step):
+def typical_draw(part: TablePredictor, sample: Sample) -> Draws:
+    """One draw of a table's labels, with everything else at its estimate. It needs neither a prior nor Pyro."""
+    (estimator, params), model = part.predictor, part.model
+    drawn = part.record.outcome.draws if is_extended(part) else {}
+    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in drawn.items()}
+    labels = {
+        axis: _labels(part.state.axes[axis].phi[None, :, at]) for axis, at in zip(model.axes, sample.lines, strict=True)
+    }
+    margins = {
+        model.margin_site(side): part.margin_moments(side)[0][:, sample.lines[side]].gather(
+            0, labels[model.axes[side]].long()
+        )
+        for side in model.held_margins
+    }
+    return Draws(sites | {model.site("theta"): estimator.theta(params)[None]}, labels, margins)
+
+
+def cell_distributions(part: TablePredictor, draws: Draws, sample: Sample) -> Iterator[Any]:
+    """The distributions (draws, cells) of a table's sample of cells, for one batch of draws after another."""
+    own_likelihood, table = "cell_likelihood" in part.record.outcome.overrides, part.model
+    model, thetas = part.to_pyro()[0] if own_likelihood else None, draws.sites[table.site("theta")]
+    rows, cols = (torch.tensor(sample.positions(side))[None] for side in (ROWS, COLS))
+    step = 1 if own_likelihood else max(1, CHUNK // (max(len(sample.y), 1) * len(part.family.parameter_names)))
+    for start in range(0, len(thetas), step):
         span = slice(start, start + step)
-        z1, z2 = (labels[span, at].long() for labels, at in zip(draws.labels, sample.at, strict=True))
-        levels = [level[span, sample.at[mode]] for mode, level in draws.levels.items()]
+        z1 = draws.labels[ROWS][span, sample.at[ROWS]].long()
+        z2 = cols if table.each else draws.labels[part.axis][span, sample.at[COLS]].long()
+        margins = [draws.margins[table.margin_site(side)][span, sample.at[side]] for side in table.held_margins]
         if model is None:
-            theta = draws.sites["theta"][span][torch.arange(len(z1))[:, None], z1, z2]
-            yield family.predictive(theta, sample.exposure, [(level, torch.zeros(())) for level in levels])
+            theta = thetas[span][torch.arange(len(z1))[:, None], z1, z2]
+            yield part.family.point.predictive(theta, sample.exposure, [(one, torch.zeros(())) for one in margins])
             continue
-        rows, cols = (torch.tensor(sample.positions(mode))[None] for mode in (ROWS, COLS))
         with torch.no_grad(), model.given({name: values[start] for name, values in draws.sites.items()}) as given:
-            cells = model.cell_distribution(given.theta[z1, z2], rows, cols, sample.exposure, levels)
+            cells = model.cell_distribution(
+                table, given.theta[table.number][z1, z2], rows, cols, sample.exposure, margins
+            )
         yield cells.expand(z1.shape)
 
 
-def _plain_sites(theta: Any, concentrations: list[Tensor], n: int) -> dict[str, Tensor]:
-    pi1, pi2 = (torch.distributions.Dirichlet(concentration).sample((n,)) for concentration in concentrations)
-    return {"theta": theta.sample((n,)), "pi1": pi1, "pi2": pi2}
+def _lines(fit: Estimates, samples: Sequence[Sample]) -> dict[int, np.ndarray]:
+    """The sampled lines of each axis whose classes are inferred."""
+    lines = [samples[0].lines[ROWS], *(sample.lines[COLS] for sample in samples)]
+    return {axis: lines[axis] for axis in inferred_axes(fit.record.tables)}
+
+
+def _plain_sites(fit: Estimates, thetas: list[Any], concentrations: list[Tensor], n: int) -> dict[str, Tensor]:
+    tables = fit.record.tables
+    pis = {
+        axis_site(tables, axis, "pi"): torch.distributions.Dirichlet(concentrations[axis]).sample((n,))
+        for axis in inferred_axes(tables)
+    }
+    return {table.site("theta"): theta.sample((n,)) for table, theta in zip(tables, thetas, strict=True)} | pis
 
 
 def _labels(phi: Tensor) -> Tensor:
@@ -132,10 +162,3 @@ def _labels(phi: Tensor) -> Tensor:
 
 def _batches(draws: Tensor) -> tuple[Tensor, ...]:
     return draws.split(max(1, CHUNK // draws[0].numel()))
-
-
-def _margin_moments(fit: Estimates, mode: int, sample: Sample) -> list[Tensor]:
-    """The mean and the variance (J, lines) of each line's margin, were it in each class."""
-    margin, q = margins_of(fit.record.modes)[mode][0], fit.state.members[mode].q
-    assert q is not None
-    return [moment[:, sample.lines[mode]] for moment in margin.moments(q)]

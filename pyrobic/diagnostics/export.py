@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,15 +12,14 @@ import pandas as pd
 import torch
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.diagnostics.cells import Sample, scattered
-from pyrobic.diagnostics.draws import Draws, cell_distributions, centred, posterior_draws, prior_draws
+from pyrobic.diagnostics.cells import Sample, scattered_tables
+from pyrobic.diagnostics.draws import Draws, as_shown, cell_distributions, posterior_draws, prior_draws
 from pyrobic.diagnostics.runs import rerun
 from pyrobic.diagnostics.versions import container
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.probability import log_probability, recorded_step
-from pyrobic.inference.gibbs import LABEL_SITES
+from pyrobic.families.predictive import log_probability, recorded_step
 from pyrobic.randomness import seeded
 from pyrobic.results.estimates import Estimates
+from pyrobic.results.prediction import TablePredictor
 from pyrobic.version import __version__
 
 PRIOR_DRAWS = 250
@@ -26,8 +27,6 @@ PRIOR_DRAWS = 250
 
 MAX_VALUES = 250_000_000
 """The most values of one variable, which take 2 GB."""
-
-LINE_DIMS = ("row", "col")
 
 Arrays = dict[str, np.ndarray]
 
@@ -38,23 +37,26 @@ def to_arviz(
     """The fit as ArviZ's groups. ``Fit.to_arviz`` describes the arguments."""
     fit.require_posterior()
     _check_sizes(fit, draws, chains, cells, labels)
-    sample, complete = scattered(fit.data, cells, every_line=labels)
+    samples, complete = scattered_tables([part.cells for part in fit.parts], cells, every_line=labels)
     with seeded(seed), torch.no_grad():
         by_chain = [
-            _groups(run, posterior_draws(run, draws, sample, chain), sample, labels, "posterior")
+            _groups(run, posterior_draws(run, draws, samples, chain), samples, labels, "posterior")
             for run, chain in _chains(fit, chains)
         ]
-        prior = _groups(fit, prior_draws(fit, min(draws, PRIOR_DRAWS), sample), sample, labels, "prior")
-    attrs = _attributes(fit, len(sample.y), complete)
+        prior = _groups(fit, prior_draws(fit, min(draws, PRIOR_DRAWS), samples), samples, labels, "prior")
+    attrs = _attributes(fit, sum(len(sample.y) for sample in samples), complete)
     groups = {
-        name: _dataset(fit, sample, _stacked([one.pop(name) for one in source]), ("chain", "draw"), attrs)
+        name: _dataset(fit, samples, _stacked([one.pop(name) for one in source]), ("chain", "draw"), attrs)
         for source in (by_chain, [prior])
         for name in list(source[0])
     }
-    constants = {"phi1": fit.phi1.copy(), "phi2": fit.phi2.copy()}
-    constants |= {} if sample.exposure is None else {"exposure": sample.exposure.numpy()}
-    groups["observed_data"] = _dataset(fit, sample, {"y": _values(fit, fit.family.observations(sample.y))}, (), attrs)
-    groups["constant_data"] = _dataset(fit, sample, constants, (), attrs)
+    observed, constants = {}, {"phi1": fit.phi1.copy()}
+    for part, sample in zip(fit.parts, samples, strict=True):
+        observed[part.model.site("y")] = _values(part, sample, part.family.observations(sample.y))
+        constants |= {} if part.model.each else {part.model.site("phi2"): part.phi2.copy()}
+        constants |= {} if sample.exposure is None else {part.model.site("exposure"): sample.exposure.numpy()}
+    groups["observed_data"] = _dataset(fit, samples, observed, (), attrs)
+    groups["constant_data"] = _dataset(fit, samples, constants, (), attrs)
     return container(groups, attrs)
 
 
@@ -63,11 +65,15 @@ def _check_sizes(fit: Estimates, draws: Any, chains: Any, cells: Any, labels: bo
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
     if fit.method == "gibbs":
-        own_chains, own_draws = fit.draws["theta"].shape[:2]
+        own_chains, own_draws = fit.draws["pi1"].shape[:2]
         if chains > own_chains:
             raise ValueError(f"chains={chains}, but this Gibbs fit has {own_chains}: pass chains to pyrobic.fit")
         chains, draws = own_chains, min(draws, own_draws)
-    widths = {"cells": min(cells, fit.record.n_observed), "labels": max(fit.shape) * labels, "theta": fit.theta.size}
+    widths = {
+        "cells": min(cells, fit.n_observed),
+        "labels": max(fit.shape) * labels,
+        "theta": max(part.theta.size for part in fit.parts),
+    }
     for name, width in widths.items():
         if (size := int(chains) * int(draws) * int(width)) > MAX_VALUES:
             raise ValueError(f"{name} would take {size:,} values, past the limit of {MAX_VALUES:,}: lower draws")
@@ -76,7 +82,7 @@ def _check_sizes(fit: Estimates, draws: Any, chains: Any, cells: Any, labels: bo
 def _chains(fit: Estimates, chains: int) -> list[tuple[Estimates, int]]:
     """Each chain's fit, and its number within that fit."""
     if fit.method == "gibbs":
-        return [(fit, chain) for chain in range(len(fit.draws["theta"]))]
+        return [(fit, chain) for chain in range(len(fit.draws["pi1"]))]
     if chains == 1:
         return [(fit, 0)]
     problem = fit.problem()
@@ -84,30 +90,46 @@ def _chains(fit: Estimates, chains: int) -> list[tuple[Estimates, int]]:
         return [(fit, 0), *((rerun(fit, problem, number), 0) for number in range(1, chains))]
 
 
-def _groups(fit: Estimates, draws: Draws, sample: Sample, labels: bool, name: str) -> dict[str, Arrays]:
-    """One chain's unknowns and replicated cells, and for the posterior its log-likelihood."""
-    shown = centred(fit, draws) if name == "posterior" else draws
-    sites = dict(shown.sites)
-    if labels:
-        sites |= dict(zip(LABEL_SITES, draws.labels, strict=True))
-        sites |= {MARGIN_SITES[mode]: level for mode, level in shown.levels.items()}
-    y, replicated, scored = fit.family.observations(sample.y), [], []
-    step = recorded_step(sample.y)
-    for cells in cell_distributions(fit, draws, sample):
-        replicated.append(_values(fit, cells.sample()))
-        if name == "posterior":
-            scored.append(log_probability(cells, y, step).numpy())
-    groups = {name: {site: values.numpy() for site, values in sites.items()}}
-    groups[f"{name}_predictive"] = {"y": np.concatenate(replicated)}
-    return groups | ({"log_likelihood": {"y": np.concatenate(scored)}} if scored else {})
+def _groups(fit: Estimates, draws: Draws, samples: list[Sample], labels: bool, name: str) -> dict[str, Arrays]:
+    """One chain's unknowns and replicated cells, and for the posterior its log-likelihood, of all tables together."""
+    sites = {
+        site: values
+        for site, values in as_shown(fit, draws, name == "posterior").items()
+        if labels or site in draws.sites
+    }
+    replicated, scored = {}, []
+    for part, sample in zip(fit.parts, samples, strict=True):
+        score, values, scores = _scorer(part, sample), [], []
+        for cells in cell_distributions(part, draws, sample):
+            values.append(_values(part, sample, cells.sample()))
+            scores += [score(cells).numpy()] if name == "posterior" else []
+        replicated[part.model.site("y")] = np.concatenate(values)
+        scored += [np.concatenate(scores)] if scores else []
+    groups = {name: {site: values.numpy() for site, values in sites.items()}, f"{name}_predictive": replicated}
+    return groups | (
+        {"log_likelihood": {"y": np.concatenate(scored, 1) if fit.several else scored[0]}} if scored else {}
+    )
 
 
-def _values(fit: Estimates, y: torch.Tensor) -> np.ndarray:
+def _scorer(part: TablePredictor, sample: Sample) -> Callable[[Any], torch.Tensor]:
+    """The log probability of the sample's values as they were recorded, in the data's own units."""
+    y, cols = part.family.observations(sample.y), sample.positions(COLS)
+    if part.model.units is None or part.family.discrete:
+        return partial(log_probability, y=y, step=recorded_step(sample.y))
+    unit, step = (
+        torch.tensor(part.model.units.unit[cols]),
+        recorded_step(part.data.cells.at(sample.positions(ROWS), cols)),
+    )
+    return lambda cells: log_probability(cells, y, step / unit) if step else cells.log_prob(y) - unit.log()
+
+
+def _values(part: TablePredictor, sample: Sample, y: torch.Tensor) -> np.ndarray:
     """ArviZ tells discrete data by their dtype. Counts too large for an integer stay floats."""
     largest = float(y.abs().max())
-    if not fit.family.discrete or not largest < 2**62:
-        return y.numpy()
-    return y.numpy().astype(np.int32 if largest < 2**31 else np.int64)
+    if part.family.discrete and largest < 2**62:
+        return y.numpy().astype(np.int32 if largest < 2**31 else np.int64)
+    units = part.model.units and part.model.units.take(sample.positions(COLS))
+    return y.numpy() if units is None else units.origin + units.unit * y.numpy()
 
 
 def _stacked(chains: list[Arrays]) -> Arrays:
@@ -116,30 +138,48 @@ def _stacked(chains: list[Arrays]) -> Arrays:
     return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
 
 
-def _dataset(fit: Estimates, sample: Sample, arrays: Arrays, leading: tuple[str, ...], attrs: dict[str, Any]) -> Any:
+def _dataset(
+    fit: Estimates, samples: list[Sample], arrays: Arrays, leading: tuple[str, ...], attrs: dict[str, Any]
+) -> Any:
     import xarray
 
-    variables = {name: (leading + _dims(fit, name, a.shape[len(leading) :]), a) for name, a in arrays.items()}
+    known, variables = _dims(fit), {}
+    for name, array in arrays.items():
+        own = tuple(f"{name}_dim_{at}" for at in range(array.ndim - len(leading)))
+        variables[name] = (leading + (known[name] if name in known and len(known[name]) == len(own) else own), array)
     dataset = xarray.Dataset(variables, attrs=dict(attrs))
     coords: dict[Any, Any] = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
-    for mode, line in enumerate(LINE_DIMS):
-        if line in coords:
-            coords[line] = _names(fit.record.index(mode), distinct=True)
-        if "cell" in coords:
-            coords[f"cell_{line}"] = ("cell", _names(fit.record.index(mode)[sample.positions(mode)]))
-    coords |= {dim: fit.family.parameter_names for dim in ("level", "parameter") if dim in coords}
+    coords |= {"row": _names(fit.index(ROWS), distinct=True)} if "row" in coords else {}
+    cells: dict[str, list[np.ndarray]] = {"cell_row": [], "cell_col": [], "cell_table": []}
+    for part, sample in zip(fit.parts, samples, strict=True):
+        site = part.model.site
+        coords |= {site("col"): _names(part.index(COLS), distinct=True)} if site("col") in coords else {}
+        coords |= {site(dim): part.family.parameter_names for dim in ("level", "parameter") if site(dim) in coords}
+        for side, name in enumerate(("cell_row", "cell_col")):
+            cells[name].append(_names(part.index(side)[sample.positions(side)]))
+            coords |= {site(name): (site("cell"), cells[name][-1])} if site("cell") in coords else {}
+        cells["cell_table"].append(np.full(len(sample.y), part.name))
+    if fit.several and "cell" in coords:
+        coords |= {name: ("cell", np.concatenate(parts)) for name, parts in cells.items()}
     return dataset.assign_coords(coords)
 
 
-def _dims(fit: Estimates, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
-    component = ("parameter" if fit.levels is None else "level",) * len(fit.family.event_shape)
-    known = {"theta": ("row_class", "col_class", *component), "y": ("cell",), "exposure": ("cell",)}
-    for mode, line in enumerate(LINE_DIMS):
-        known |= {f"pi{mode + 1}": (f"{line}_class",), f"phi{mode + 1}": (line, f"{line}_class")}
-        known |= dict.fromkeys((LABEL_SITES[mode], MARGIN_SITES[mode]), (line,))
-    if name in known and len(known[name]) == len(shape):
-        return known[name]
-    return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
+def _dims(fit: Estimates) -> dict[str, tuple[str, ...]]:
+    """The dimensions of the plain model's variables."""
+    known: dict[str, tuple[str, ...]] = {
+        "y": ("cell",),
+        "pi1": ("row_class",),
+        "phi1": ("row", "row_class"),
+        "z1": ("row",),
+    }
+    for part in fit.parts:
+        site = part.model.site
+        col, col_class, cell = site("col"), site("col" if part.model.each else "col_class"), site("cell")
+        component = (site("parameter" if part.levels is None else "level"),) * len(part.family.event_shape)
+        own = {"theta": ("row_class", col_class, *component), "y": (cell,), "exposure": (cell,), "pi2": (col_class,)}
+        own |= {"phi2": (col, col_class), "z2": (col,), "row_margin": ("row",), "col_margin": (col,)}
+        known |= {site(name): dims for name, dims in own.items()}
+    return known
 
 
 def _names(names: pd.Index, distinct: bool = False) -> np.ndarray:
@@ -153,11 +193,11 @@ def _names(names: pd.Index, distinct: bool = False) -> np.ndarray:
 
 def _attributes(fit: Estimates, n_cells: int, complete: bool) -> dict[str, Any]:
     """Only text and numbers: netCDF holds nothing else."""
-    observed = fit.record.n_observed
+    observed = fit.n_observed
     return {
         "inference_library": "pyrobic",
         "inference_library_version": __version__,
-        "family": fit.family.name,
+        "family": ", ".join(dict.fromkeys(part.family.name for part in fit.parts)),
         "method": fit.method,
         "n_classes": f"{fit.n_classes[ROWS]} x {fit.n_classes[COLS]}",
         "cells": f"all {n_cells:,} cells" if complete else f"a sample of {n_cells:,} of {observed:,} observed cells",

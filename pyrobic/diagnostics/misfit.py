@@ -13,10 +13,10 @@ from torch import Tensor
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.diagnostics.cells import Sample, submatrix
 from pyrobic.diagnostics.check import Check, judged
-from pyrobic.diagnostics.classes import lacks_margins, margin_advice
+from pyrobic.diagnostics.classes import margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
-from pyrobic.results.prediction import Predictor
-from pyrobic.results.summary import at_ceiling
+from pyrobic.results.prediction import TablePredictor
+from pyrobic.results.summary import at_ceiling, lacks_margins
 
 CELLS = 150_000
 """The most observed cells that are examined."""
@@ -69,9 +69,9 @@ class Contrast(NamedTuple):
         return Contrast(1 - self.observed, 1 - self.expected, self.spread)
 
 
-def check_misfit(fit: Predictor, seed: int) -> list[Check]:
+def check_misfit(fit: TablePredictor, seed: int) -> list[Check]:
     rng = np.random.default_rng(seed)
-    sample = submatrix(fit.data, CELLS, rng)
+    sample = submatrix(fit.cells, CELLS, rng)
     if not len(sample.y):
         return []
     cells = next(cell_distributions(fit, typical_draw(fit, sample), sample))
@@ -87,14 +87,15 @@ def check_misfit(fit: Predictor, seed: int) -> list[Check]:
     checks = [_tails(contrasts["tails"])] if not fit.family.discrete else []
     if fit.family.discrete and not cells.has_enumerate_support:
         checks += [_dispersion(fit, contrasts["dispersion"]), _zeros(fit, contrasts["zeros"])]
-    checks += [_totals(fit, mode, contrasts) for mode in (ROWS, COLS) if fit.shape[1 - mode] > 1]
+    sides = [ROWS] if fit.model.each else [ROWS, COLS]  # a column's own theta fits its total
+    checks += [_totals(fit, side, contrasts) for side in sides if fit.shape[1 - side] > 1]
     return checks + [_structure(fit, contrasts["structure"])] * (min(fit.shape) > 1)
 
 
 class _Measure:
     """Measures of the standardised residuals of one set of values for the sample's cells."""
 
-    def __init__(self, fit: Predictor, sample: Sample, cells: Any, y: Tensor, rng: np.random.Generator) -> None:
+    def __init__(self, fit: TablePredictor, sample: Sample, cells: Any, y: Tensor, rng: np.random.Generator) -> None:
         self.at, self.shape = sample.at, (len(sample.lines[ROWS]), len(sample.lines[COLS]))
         self.starts = np.searchsorted(sample.at[ROWS], np.arange(self.shape[ROWS] + 1))
         self.vectors = rng.standard_normal((self.shape[COLS], VECTORS))
@@ -149,19 +150,19 @@ def _above(name: str, contrast: Contrast, finding: str, advice: str) -> Check:
     return judged(name, not contrast.exceeds(LEAST_RATIO[name]), contrast.ratio, finding, advice)
 
 
-def _count_advice(fit: Predictor) -> str:
+def _count_advice(fit: TablePredictor) -> str:
     if fit.family.n_free > 1:
         return "The family's own dispersion does not cover it: try margins, more classes, or a Family of your own."
     return "Refit with family='negative_binomial'."
 
 
-def _dispersion(fit: Predictor, contrast: Contrast) -> Check:
+def _dispersion(fit: TablePredictor, contrast: Contrast) -> Check:
     state = "overdispersed" if contrast.exceeds(LEAST_RATIO["dispersion"]) else "not overdispersed"
     finding = f"The counts are {state}: within blocks they vary {contrast.ratio:.2f} times as much as the fit expects."
     return _above("dispersion", contrast, finding, _count_advice(fit))
 
 
-def _zeros(fit: Predictor, contrast: Contrast) -> Check:
+def _zeros(fit: TablePredictor, contrast: Contrast) -> Check:
     # The difference is set against the rarer kind of cell, since on sparse data both shares are near 1.
     rarer = min(contrast.expected, contrast.complement().expected)
     gap = contrast.observed - contrast.expected
@@ -181,20 +182,21 @@ def _tails(contrast: Contrast) -> Check:
     return _above("tails", contrast, finding, "Look for outliers, take logarithms, or use a heavy-tailed Family.")
 
 
-def _totals(fit: Predictor, mode: int, contrasts: dict[str, Contrast]) -> Check:
-    name, line = ("row_totals", "col_totals")[mode], LINES[mode]
+def _totals(fit: TablePredictor, side: int, contrasts: dict[str, Contrast]) -> Check:
+    name, line = ("row_totals", "col_totals")[side], LINES[side]
     finding = f"Within classes, the {line} totals vary {contrasts[name].ratio:.2f} times as much as the fit expects."
-    advice = margin_advice(mode) if lacks_margins(fit, mode) else _more_classes(fit, [mode])
+    advice = margin_advice(side) if lacks_margins(fit, side) else _more_classes(fit, [side])
     return _above(name, contrasts[name], finding, advice)
 
 
-def _structure(fit: Predictor, contrast: Contrast) -> Check:
+def _structure(fit: TablePredictor, contrast: Contrast) -> Check:
     finding = f"The strongest pattern left inside the blocks is {contrast.ratio:.2f} times as strong as noise makes."
-    return _above("structure", contrast, finding, _more_classes(fit, [ROWS, COLS]))
+    return _above("structure", contrast, finding, _more_classes(fit, [ROWS] if fit.model.each else [ROWS, COLS]))
 
 
-def _more_classes(fit: Predictor, modes: list[int]) -> str:
-    which = f"more {LINES[modes[0]]} classes" if len(modes) == 1 else "more classes"
-    if all(len(fit.record.recipe.ranges[mode]) > 1 and not at_ceiling(fit, mode) for mode in modes):
+def _more_classes(fit: TablePredictor, sides: list[int]) -> str:
+    which = f"more {LINES[sides[0]]} classes" if len(sides) == 1 else "more classes"
+    axes = [fit.model.axes[side] for side in sides]
+    if all(len(fit.record.recipe.ranges[axis]) > 1 and not at_ceiling(fit, axis) for axis in axes):
         return f"The criterion would not pay for {which}: read the blocks as a summary, or ask for more in n_classes."
     return f"Fit {which}, or let n_classes=None choose them."

@@ -10,14 +10,18 @@ import numpy as np
 import torch
 
 from pyrobic.families.categorical import FEW_LEVELS
-from pyrobic.families.problem import Problem
 from pyrobic.inference import driver
 from pyrobic.inference.alignment import aligned
+from pyrobic.model.layout import Layout
+from pyrobic.model.problem import Problem
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.record import make_record
 
 CELLS_PER_MEMBERSHIP = 40
 """In a sweep, one line's membership of one class costs about as much as this many cells."""
+
+CELLS_PER_TABLE = 100_000
+"""Each table after the first costs about as much as this many cells, however small it is."""
 
 CLASSES_PER_PASS = 8
 """A product with this many classes costs about twice what reading the cells does."""
@@ -41,26 +45,35 @@ def rerun(fit: Estimates, problem: Problem, number: int, **changes: Any) -> Esti
     outcome = driver.METHODS[recipe.method](problem, recipe, start)
     if not outcome.draws:
         outcome = replace(outcome, state=aligned(fit.state, outcome.state))
-    return Estimates(make_record(problem, recipe, outcome), problem.data)
+    return Estimates(make_record(problem, fit.record.layout, recipe, outcome), fit.all_data)
 
 
 def runnable(fit: Estimates, seed: int) -> tuple[Estimates, Problem]:
     """The fit and its problem. Where a problem would take too much memory, both are for part of the longer side."""
-    listed = not fit.family.conjugate_prior or fit.family.n_free >= FEW_LEVELS
-    if not listed or fit.data.cells.stored <= MOST_LISTED:
+    listed = sum(p.data.cells.stored for p in fit.parts if not p.family.conjugate or p.family.n_free >= FEW_LEVELS)
+    if listed <= MOST_LISTED:
         return fit, fit.problem()
-    lines, longer = [np.arange(size) for size in fit.shape], int(np.argmax(fit.shape))
-    count = math.ceil(fit.shape[longer] * MOST_LISTED / fit.data.cells.stored)
+    record, lines = fit.record, [np.arange(axis.size) for axis in fit.record.axes]
+    longer = 0 if fit.several or record.tables[0].each else int(np.argmax(fit.shape))
+    count = math.ceil(len(lines[longer]) * MOST_LISTED / listed)
     lines[longer] = np.sort(np.random.default_rng(seed).choice(lines[longer], count, replace=False))
-    rows, cols = (mode.take(torch.from_numpy(at)) for mode, at in zip(fit.record.modes, lines, strict=True))
-    problem = replace(fit.record, modes=(rows, cols)).problem(fit.data.take(*lines))
-    start = [phi[at] for phi, at in zip((fit.phi1, fit.phi2), lines, strict=True)]
-    recipe = replace(fit.record.recipe, method="cavi", init=start, start="given", max_iter=SETTLING_SWEEPS)
-    return Estimates(make_record(problem, recipe, driver.infer(problem, recipe)), problem.data), problem
+    at, tables = [torch.from_numpy(own) for own in lines], []
+    for table in record.tables:
+        tables.append(
+            replace(table, margins=(table.margins[0].take(at[0]), table.margins[1].take(at[table.number + 1])))
+        )
+    data = tuple([part.data.take(lines[0], lines[part.axis]) for part in fit.parts])
+    axes = tuple([axis.take(own) for axis, own in zip(record.axes, at, strict=True)])
+    problem = replace(record, axes=axes, tables=tuple(tables)).problem(data)
+    start = [axis.phi[:, own].T.numpy() for axis, own in zip(fit.state.axes, at, strict=True)]
+    recipe = replace(record.recipe, method="cavi", init=start, start="given", max_iter=SETTLING_SWEEPS)
+    layout = Layout.of(data, [lines[1]] if longer else record.layout.columns)
+    return Estimates(make_record(problem, layout, recipe, driver.infer(problem, recipe)), data), problem
 
 
 def sweep_work(fit: Estimates) -> float:
     """What one sweep costs, in cells read. Budgets are set in this unit, so that no result depends on a clock."""
-    memberships = sum(side.phi.numel() for side in fit.state.sides)
-    values = fit.data.cells.stored * min(fit.family.n_free, CLASSES_PER_PASS)
-    return values * (1 + max(fit.n_classes) / CLASSES_PER_PASS) + CELLS_PER_MEMBERSHIP * memberships
+    memberships = sum(axis.phi.numel() for axis in fit.state.axes)
+    values = sum(part.data.cells.stored * min(part.family.n_free, CLASSES_PER_PASS) for part in fit.parts)
+    overhead = CELLS_PER_MEMBERSHIP * memberships + CELLS_PER_TABLE * (len(fit.parts) - 1)
+    return values * (1 + max(fit.state.counts) / CLASSES_PER_PASS) + overhead

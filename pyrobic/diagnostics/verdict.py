@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pyrobic.diagnostics.check import Check
-from pyrobic.diagnostics.classes import check_classes, check_labels, check_levels
+from pyrobic.diagnostics.check import Check, across_tables
+from pyrobic.diagnostics.classes import check_baselines, check_classes, check_labels
 from pyrobic.diagnostics.computation import check_agreement, check_convergence, check_mean_field
 from pyrobic.diagnostics.draws import is_extended
 from pyrobic.diagnostics.misfit import check_misfit
 from pyrobic.diagnostics.runs import runnable
 from pyrobic.inference.threads import threads_for
 from pyrobic.randomness import seeded
-from pyrobic.results.prediction import Predictor
+from pyrobic.results.predictor import Predictor
 
 FAULTS = {
     "convergence": "it has not converged",
@@ -110,15 +110,10 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     """
     if not isinstance(fit, Predictor):
         raise ValueError(f"fit must be a result of pyrobic.fit, not {type(fit).__name__}")
-    with seeded(seed), threads_for(fit.data):
-        checks = [
-            check_convergence(fit),
-            *_by_new_runs(fit, seed),
-            check_classes(fit),
-            check_levels(fit),
-            check_labels(fit),
-        ]
-        return Diagnosis((*filter(None, checks), *check_misfit(fit, seed)))
+    with seeded(seed), threads_for(fit.all_data):
+        checks = [check_convergence(fit), *_by_new_runs(fit, seed), check_classes(fit)]
+        checks += [*across_tables({part.name: check_baselines(part) for part in fit.parts}), check_labels(fit)]
+        return Diagnosis((*checks, *across_tables({part.name: check_misfit(part, seed) for part in fit.parts})))
 
 
 def _by_new_runs(fit: Predictor, seed: int) -> list[Check]:
@@ -126,5 +121,5 @@ def _by_new_runs(fit: Predictor, seed: int) -> list[Check]:
     if fit.method == "gibbs" or is_extended(fit):
         return []
     part, problem = runnable(fit, seed)
-    checks = [check_agreement(part, problem, seed)] if max(fit.n_classes) > 1 else []
-    return [*checks, check_mean_field(part, problem)] if fit.family.bayesian else checks
+    checks = [check_agreement(part, problem, seed)] if max(fit.state.counts) > 1 else []
+    return [*checks, check_mean_field(part, problem)] if fit.has_prior else checks

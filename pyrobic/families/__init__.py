@@ -1,1 +1,1 @@
-"""What a cell can be: one file for each family, and the problem that binds one to data."""
+"""What a cell can be: one file for each family, and what they share."""

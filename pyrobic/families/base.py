@@ -1,21 +1,16 @@
-"""What inference, prediction and the Pyro model ask of a family.
+"""A family: what the user names, and what binding it to data sets.
 
-Inference sees a family only through ``log f = sum_s T_s(y) eta_s(theta) + h(y)``. Arrays hold one block in each
-entry of their leading dimensions:
-
-- ``stats`` (..., S): a block's weighted sums of the statistics ``T_s``. The first is its total weight.
-- ``params``: what is known of a block's theta. With point estimates it is theta; under a prior, its posterior.
-- ``eta`` (..., S): the expected coefficients of the statistics.
+Inference sees a cell only through ``log f = sum_s T_s(y) eta_s(theta) + h(y)``. A family gives the statistics ``T_s``
+and the constant ``h``. All that depends on theta belongs to its two estimators, ``point`` and ``posterior``.
 """
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,108 +18,105 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
-from pyrobic.data.exposure import check_exposure
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend, Products, Statistics
+from pyrobic.families.estimators import PointEstimate, Posterior
 
-if TYPE_CHECKING:
-    from pyrobic.families.margins import Margin, Margins
-
-Level = tuple[Tensor, Tensor]
-"""The posterior mean and variance of a margin."""
-
-EDGE = 1e-12
-"""How near a point estimate may come to the edge of its range, so that its logarithm stays finite."""
-
-EMPTY = 1e-200
-"""A weight added to each block, so that the estimate of an empty one is defined."""
+SizeFactors = Sequence[np.ndarray | None]
+"""For rows and for columns, fixed margins that multiply the exposure."""
 
 
-class BaseFamily(ABC):
-    name: ClassVar[str]
-    takes_exposure: ClassVar[bool] = False
-    margin: ClassVar[type[Margin] | None] = None
-    conjugate_prior: ClassVar[bool] = False
-    search_effort: ClassVar[float] = 1.0
+@dataclass(frozen=True)
+class Bound:
+    """What binding sets. A family adds fields of its own, as numbers, names, lists or dicts: they are what is saved."""
+
+    hyper: dict[str, Any] = field(default_factory=dict)
+
+
+class BaseFamily(Bound, ABC):
+    name: str
+    takes_exposure: bool = False
+    margin: str | None = None
+    """What a margin is: a ``"factor"``, an ``"offset"``, a fixed ``"size factor"``, or None if there are none."""
+    conjugate: bool = True
+    search_effort: float = 1.0
     """Scales the exploration, for a family whose sweeps are slow."""
-    relative: ClassVar[type[BaseFamily] | None] = None
+    relative: type[BaseFamily] | None = None
     """A simpler family whose classes are a good start for this one."""
-    discrete: ClassVar[bool] = True
-    words: ClassVar[Mapping[str, float]] = {}
-    """Text that stands for a value."""
-
-    # Set by `bind`. Everything that it sets is plain data, so that a fit can be saved without pickle.
-    bayesian: bool = True
-    hyper: dict[str, Any]
+    discrete: bool = True
     levels: list[Any] | None = None
     exact: bool = True
     """Whether the statistics lose nothing. If they do, a fit is finished cell by cell."""
     has_outliers: bool = False
     """Whether some cells lie so far from the rest that float32 cannot sum them together."""
 
-    def bind(self, data: Data, prior: Mapping[str, Any] | None) -> tuple[Self, Data]:
-        """Check the data, and return them with a copy of this family that is set to their scale.
+    # ---- Binding
 
-        ``prior`` holds the hyperparameters that replace those of the weak prior, or is None for point estimates.
-        """
-        family = copy.copy(self)
-        data = family.check(data)
+    def bind(self, data: Data, prior: Mapping[str, Any]) -> tuple[Self, Data]:
+        """The family at the scale of the data, and the checked data. ``prior`` replaces weak hyperparameters."""
+        data = self.check(data)
         if not data.n_observed:
             raise ValueError("data has no observed cell: every one is missing")
-        family.bayesian = prior is not None
-        weak = family.adapt(data)
-        for key, value in (prior or {}).items():
-            if key not in weak:
-                raise ValueError(f"prior has no hyperparameter {key!r}: the {self.name} family has {[*weak, 'pi']}")
-            weak[key] = family.checked_hyperparameter(key, value, weak[key])
-        family.hyper = weak
-        return family, data
+        return self.adapt(data).with_prior(prior), data
 
     def check(self, data: Data) -> Data:
         """The data as numbers. Raises if a cell lies outside the family's support."""
         if data.exposure is not None and not self.takes_exposure:
             raise ValueError(f"exposure does not apply to the {self.name} family, only to families of counts")
         data = self.encode(data)
-        self.check_support(data)
-        check_exposure(data)
+        data.check_exposure()
         return data
 
     def encode(self, data: Data) -> Data:
-        return data.as_numbers(f"the {self.name} family needs numbers", self.words)
-
-    def check_support(self, data: Data) -> None:
+        data = data.as_numbers(f"the {self.name} family needs numbers", {})
         if not np.isfinite(data.profile().squares):
             data.require(lambda y: abs(y.astype(np.float64)) > 1e150, "values must be finite (and below 1e150)")
-
-    def checked_hyperparameter(self, key: str, value: Any, weak: Any) -> Any:
-        return checked_number(key, value, positive=key != "mean")
+        return data
 
     @abstractmethod
-    def adapt(self, data: Data) -> dict[str, Any]:
-        """Take the data's scale, and return the hyperparameters of the weak prior."""
+    def adapt(self, data: Data) -> Self:
+        """The family at the scale of the data, with a weak prior."""
 
-    def refit_prior(self, stats: Tensor) -> dict[str, Any]:
+    def with_prior(self, prior: Mapping[str, Any]) -> Self:
+        if stray := [key for key in prior if key not in self.hyper]:
+            raise ValueError(
+                f"prior has no hyperparameter {stray[0]!r}: the {self.name} family has {[*self.hyper, 'pi']}"
+            )
+        return replace(self, hyper=self.hyper | {key: self._hyperparameter(key, prior[key]) for key in prior})
+
+    def _hyperparameter(self, key: str, value: Any) -> Any:
+        if not isinstance(self.hyper[key], list):
+            return checked_number(key, value)
+        if len(values := np.atleast_1d(value).tolist()) != len(self.hyper[key]):
+            raise ValueError(f"prior[{key!r}] needs one number for each of {self.parameter_names}, not {value!r}")
+        return [checked_number(key, number) for number in values]
+
+    def prior_with_margins(self, stats: Tensor) -> dict[str, Any]:
         """The weak hyperparameters that change once margins are out, given the statistics of all that is left."""
         return {}
 
-    def as_point(self) -> Self:
-        """The same family without its prior."""
-        family = copy.copy(self)
-        family.bayesian = False
-        return family
+    def stages(self) -> Sequence[Self]:
+        """Simpler versions of the family, which a search fits first, each from the answer of the one before."""
+        return []
 
-    # ---- Inference
+    # ---- The statistics
 
-    @abstractmethod
-    def products(self, data: Data, backend: Backend, margins: Margins) -> Products:
-        """The two products of the data's statistics."""
+    @property
+    def statistics(self) -> Statistics:
+        """The statistics after the weight. For most families that is the cell's value."""
+        return Powers()
 
-    def prepare(
-        self, data: Data, backend: Backend, find_margins: Callable[[Products], Margins]
-    ) -> tuple[Self, Products, Margins]:
-        """The family as it applies to these data, their products, and their margins."""
-        products = self.products(data, backend, {})
-        return self, products, find_margins(products)
+    @property
+    def margin_statistics(self) -> Statistics | None:
+        """Those from which margins are first estimated, if not the same."""
+        return None
+
+    def prepare(self, data: Data, backend: Backend, factors: SizeFactors) -> tuple[Self, Products]:
+        """The family as it applies to these data, and the two products of their statistics."""
+        return self, self.products(data, backend, factors)
+
+    def products(self, data: Data, backend: Backend, factors: SizeFactors) -> Products:
+        return data.products(self.statistics, backend)
 
     def constant(self, data: Data) -> float:
         """The sum of ``h(y)`` over the observed cells."""
@@ -134,57 +126,15 @@ class BaseFamily(ABC):
         """Coefficients and a constant under which the statistics bound the cells' log probability from below."""
         return eta, self.constant(data)
 
+    # ---- Theta, and the distribution of a cell
+
+    @property
     @abstractmethod
-    def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
-        """Step 3 of the sweep: the best ``params``. An iterative update may start from ``previous``."""
+    def point(self) -> PointEstimate[Any]: ...
 
+    @property
     @abstractmethod
-    def eta(self, params: Tensor) -> Tensor:
-        """The expected coefficients of the statistics."""
-
-    @abstractmethod
-    def natural(self, theta: Tensor) -> Tensor:
-        """The coefficients of the statistics at one value of theta."""
-
-    @abstractmethod
-    def divergence(self, params: Tensor) -> Tensor:
-        """Under a prior, what each block's posterior costs the ELBO."""
-
-    def value(self, stats: Tensor, params: Tensor, eta: Tensor) -> Tensor:
-        """Each block's part of the ELBO."""
-        fit = torch.linalg.vecdot(stats, eta)
-        return fit - self.divergence(params) if self.bayesian else fit
-
-    def best_value(self, stats: Tensor) -> Tensor:
-        """Each block's part of the ELBO once step 3 has been taken."""
-        params = self.update(stats)
-        return self.value(stats, params, self.eta(params))
-
-    def stages(self) -> Sequence[Self]:
-        """Simpler versions of the family, which a search fits first, each from the answer of the one before."""
-        return []
-
-    def for_search(self) -> Self:
-        """The family with a step 3 that is only as exact as a search needs."""
-        return self
-
-    def contrasts(self, stats: Tensor, dim: int) -> Tensor:
-        """The weight and a few telling statistics along ``dim``, for the spectral start."""
-        return stats
-
-    def level_stats(self, stats: Tensor) -> Tensor:
-        """Each block's weight and the sum of its values, for a family that can have margins."""
-        return stats[..., :2]
-
-    def level_weights(self, theta: Tensor) -> Tensor | float:
-        """How much a cell of each block counts in the level of its classes: fully, unless the block is an outlier."""
-        return 1.0
-
-    def clamp(self, params: Tensor) -> Tensor:
-        """The nearest ``params`` that the family allows."""
-        return params
-
-    # ---- Results
+    def posterior(self) -> Posterior[Any]: ...
 
     @property
     @abstractmethod
@@ -201,142 +151,32 @@ class BaseFamily(ABC):
         """The number of free parameters in a block."""
         return len(self.parameter_names)
 
-    def checked_theta(self, theta: Any) -> Tensor:
-        """A user's theta as a tensor. Raises unless it has the layout and the range of this family."""
-        try:
-            blocks = torch.tensor(np.array(theta, np.float64))
-        except (TypeError, ValueError) as error:
-            raise ValueError("theta must be an array of numbers with one entry for each block") from error
-        event_shape = self.event_shape_for(blocks)
-        if blocks.ndim < 2 or blocks.shape[2:] != event_shape or not blocks.numel():
-            layout = ", ".join(["J1", "J2", *map(str, event_shape)])
-            raise ValueError(f"theta of the {self.name} family must have shape ({layout}), not {tuple(blocks.shape)}")
-        bad = ~(self.allows(blocks) & blocks.isfinite().reshape(*blocks.shape[:2], -1).all(-1))
-        if bad.any():
-            row, col = bad.nonzero()[0].tolist()
-            raise ValueError(
-                f"theta[{row}, {col}] = {blocks[row, col].tolist()} is outside the {self.name} family's range"
-            )
-        return blocks
-
-    def event_shape_for(self, theta: Tensor) -> tuple[int, ...]:
-        return self.event_shape
-
-    def allows(self, theta: Tensor) -> Tensor:
-        return self.theta_constraint.check(theta)
-
-    def theta(self, params: Tensor) -> Tensor:
-        """The estimate, or the posterior mean."""
-        return self.posterior_mean(params) if self.bayesian else params
-
     @abstractmethod
-    def posterior_mean(self, params: Tensor) -> Tensor: ...
+    def distribution(self, dist: Any, theta: Tensor, exposure: Tensor | None) -> Distribution:
+        """The distribution of a cell, from ``dist``, which is torch's module of distributions or Pyro's."""
 
-    @abstractmethod
-    def interval(self, params: Tensor, mass: float) -> tuple[np.ndarray, np.ndarray]:
-        """The central posterior interval of each component of theta."""
+    def likelihood(self, theta: Tensor, exposure: Tensor | None = None) -> Distribution:
+        """The Pyro distribution of a cell."""
+        import pyro.distributions as dist
 
-    @abstractmethod
-    def predictive(self, params: Tensor, exposure: Tensor | None, levels: Sequence[Level]) -> Distribution:
-        """The distribution of a new cell of each block, for this exposure and these margins."""
+        return self.distribution(dist, theta, exposure)
 
-    def expected_cell(self, predictive: Distribution) -> Tensor:
-        """What ``predict`` reports of a predictive distribution."""
-        return predictive.mean
+    def with_margin(self, theta: Tensor, exposure: Tensor | None, margin: Tensor) -> tuple[Tensor, Tensor | None]:
+        """A cell's theta and exposure once a margin acts on it."""
+        return theta, margin if exposure is None else exposure * margin
 
     def observations(self, y: np.ndarray) -> Tensor:
         """Stored cells as values of the family's distributions, with missing ones at some valid value."""
-        return torch.as_tensor(np.nan_to_num(y, nan=self.neutral), dtype=torch.float64)
+        return torch.as_tensor(np.nan_to_num(y, nan=self.statistics.neutral), dtype=torch.float64)
 
-    @property
-    def neutral(self) -> float:
-        return 0.0
-
-    # ---- Pyro
-
-    @abstractmethod
-    def likelihood(self, theta: Tensor, exposure: Tensor | None = None) -> Distribution:
-        """The Pyro distribution of a cell."""
-
-    def prior(self, device: Any = None) -> Any:
-        """The Pyro distribution of one block's theta."""
-        return self.posterior(torch.tensor(self.prior_params(), dtype=torch.float64, device=device))
-
-    @abstractmethod
-    def prior_params(self) -> Sequence[Any]:
-        """The ``params`` of a block without cells."""
-
-    @abstractmethod
-    def posterior(self, params: Tensor) -> Any:
-        """The Pyro distribution that ``params`` describe."""
-
-    @property
-    @abstractmethod
-    def theta_constraint(self) -> constraints.Constraint: ...
-
-    @property
-    def posterior_constraint(self) -> constraints.Constraint:
-        return constraints.positive
+    def allows(self, theta: Tensor) -> Tensor:
+        constraint: constraints.Constraint = self.point.constraint
+        return constraint.check(theta)
 
 
-class ConjugateFamily(BaseFamily):
-    """A family whose step 3 has a closed form, with and without a prior."""
-
-    conjugate_prior = True
-
-    @property
-    def statistics(self) -> Statistics:
-        """The statistics after the weight. For most families that is the cell's value."""
-        return Powers()
-
-    @property
-    def concentration_direction(self) -> list[float]:
-        """The change in a posterior's unconstrained parameters that narrows it and keeps its mean."""
-        return [1.0] * len(self.prior_params())
-
-    @property
-    def level_direction(self) -> float:
-        """The change in a block's first unconstrained parameter that makes up for a unit rise in a margin's."""
-        return -1.0
-
-    @abstractmethod
-    def estimate(self, stats: Tensor) -> Tensor:
-        """The maximum-likelihood theta."""
-
-    @abstractmethod
-    def conjugate(self, stats: Tensor) -> Tensor:
-        """The parameters of the posterior."""
-
-    @abstractmethod
-    def expected_natural(self, params: Tensor) -> Tensor: ...
-
-    def products(self, data: Data, backend: Backend, margins: Margins) -> Products:
-        return data.products(self.statistics, backend)
-
-    def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
-        # A block without weight is empty, whatever rounding has left in its other sums.
-        return self.clamp(self.conjugate(stats) if self.bayesian else self.estimate(stats * (stats[..., :1] > 0)))
-
-    def eta(self, params: Tensor) -> Tensor:
-        return self.expected_natural(params) if self.bayesian else self.natural(params)
-
-
-@lru_cache(maxsize=64)
-def on_device(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """A constant that a sweep needs, sent to the device once. It must not be changed."""
-    return torch.tensor(values, dtype=torch.float64, device=device)
-
-
-def checked_number(key: str, value: Any, positive: bool = True) -> float:
+def checked_number(key: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
         raise ValueError(f"prior[{key!r}] must be a finite number, not {value!r}")
-    if positive and value <= 0:
+    if key != "mean" and value <= 0:
         raise ValueError(f"prior[{key!r}] must be positive, not {value!r}")
     return float(value)
-
-
-def tails(mass: float) -> tuple[float, float]:
-    """The two quantiles that bound a central interval."""
-    if not 0 < mass < 1:
-        raise ValueError(f"mass must lie between 0 and 1, not {mass!r}")
-    return (1 - mass) / 2, (1 + mass) / 2

@@ -2,62 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
-from pyrobic.families.base import EDGE, Level
-from pyrobic.families.levels import LevelsFamily, against_first
+from pyrobic.families.base import BaseFamily
+from pyrobic.families.estimators import EDGE, PointEstimate
+from pyrobic.families.levels import LevelsPosterior, against_first, level_shares
+
+WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n", "false", "f"], 0.0)
+"""Text that stands for a value."""
 
 
-class Bernoulli(LevelsFamily):
+class Bernoulli(BaseFamily):
     name = "bernoulli"
-    words: ClassVar[Mapping[str, float]] = {
-        **dict.fromkeys(["yes", "y", "true", "t"], 1.0),
-        **dict.fromkeys(["no", "n", "false", "f"], 0.0),
-    }
 
-    def check_support(self, data: Data) -> None:
-        profile = data.profile()
-        if profile.not_counts or profile.above_one:
+    def encode(self, data: Data) -> Data:
+        data = data.as_numbers("the bernoulli family needs numbers", WORDS)
+        if data.profile().not_counts or data.profile().above_one:
             data.require(lambda y: (y != 0) & (y != 1) & (y == y), "the bernoulli family needs 0 or 1")
+        return data
 
-    def adapt(self, data: Data) -> dict[str, Any]:
-        return {"a": 1.0, "b": 1.0}
+    def adapt(self, data: Data) -> Self:
+        return replace(self, hyper={"a": 1.0, "b": 1.0})
 
-    def prior_params(self) -> list[float]:
-        return [self.hyper["b"], self.hyper["a"]]
+    @property
+    def point(self) -> BernoulliEstimate:
+        return BernoulliEstimate(self)
 
-    def from_probabilities(self, probabilities: Tensor) -> Tensor:
-        return probabilities[..., 1]
-
-    def natural(self, theta: Tensor) -> Tensor:
-        return against_first(torch.stack([(-theta).log1p(), theta.log()], -1))
-
-    def clamp(self, params: Tensor) -> Tensor:
-        return params if self.bayesian else params.clamp(EDGE / 2, 1 - EDGE / 2)
+    @property
+    def posterior(self) -> BetaPosterior:
+        return BetaPosterior(self)
 
     @property
     def parameter_names(self) -> list[str]:
         return ["probability"]
 
-    def predictive(self, params: Tensor, exposure: Tensor | None, levels: Sequence[Level]) -> Distribution:
-        return torch.distributions.Bernoulli(self.theta(params))
-
-    def likelihood(self, theta: Tensor, exposure: Tensor | None = None) -> Distribution:
-        import pyro.distributions as dist
-
+    def distribution(self, dist: Any, theta: Tensor, exposure: Tensor | None) -> Distribution:
         return dist.Bernoulli(theta)
 
-    def posterior(self, params: Tensor) -> Any:
+
+class BernoulliEstimate(PointEstimate[Bernoulli]):
+    constraint = constraints.unit_interval
+
+    def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
+        return self.clamp(level_shares(stats)[..., 1])
+
+    def eta(self, params: Tensor) -> Tensor:
+        return against_first(torch.stack([(-params).log1p(), params.log()], -1))
+
+    def clamp(self, params: Tensor) -> Tensor:
+        return params.clamp(EDGE / 2, 1 - EDGE / 2)
+
+
+class BetaPosterior(LevelsPosterior[Bernoulli]):
+    @property
+    def prior_params(self) -> list[float]:
+        return [self.family.hyper["b"], self.family.hyper["a"]]
+
+    def from_probabilities(self, probabilities: Tensor) -> Tensor:
+        return probabilities[..., 1]
+
+    def distribution(self, params: Tensor) -> Any:
         import pyro.distributions as dist
 
         return dist.Beta(params[..., 1], params[..., 0])
-
-    @property
-    def theta_constraint(self) -> constraints.Constraint:
-        return constraints.unit_interval

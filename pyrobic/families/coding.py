@@ -17,21 +17,21 @@ VALUE_BINS, VALUE_BINS_WITH_EXPOSURE, EXPOSURE_BINS = 48, 16, 12
 
 
 class Coding(NamedTuple):
-    y: list[float]  # the table
-    t: list[float]
-    y_edges: list[float]  # a bin starts at its edge
-    t_edges: list[float]
+    values: list[float]  # the table
+    exposures: list[float]
+    value_edges: list[float]  # a bin starts at its edge
+    exposure_edges: list[float]
     bins: list[int]  # the bin of each entry of the table
     exact: bool
 
     def codes(self, entries: Entries) -> np.ndarray:
-        code_of_bin = np.searchsorted(self.bins, np.arange(len(self.y_edges) * len(self.t_edges)))
-        return code_of_bin[_bins(entries.y, entries.t, self.y_edges, self.t_edges)]
+        code_of_bin = np.searchsorted(self.bins, np.arange(len(self.value_edges) * len(self.exposure_edges)))
+        return code_of_bin[_bins(entries.y, entries.t, self.value_edges, self.exposure_edges)]
 
 
-def make_coding(entries: Entries, filler: float) -> Coding:
-    """``filler`` is a value in the support, which makes up the table if there are no entries."""
-    y, t = (entries.y, entries.t) if len(entries.y) else (np.array([filler]), np.ones(1))
+def make_coding(entries: Entries, valid_value: float) -> Coding:
+    """``valid_value`` is a value in the support, which makes up the table if there are no entries."""
+    y, t = (entries.y, entries.t) if len(entries.y) else (np.array([valid_value]), np.ones(1))
     y_edges, t_edges = np.unique(y), np.unique(t)
     if max(len(y_edges), len(t_edges)) <= EXACT_PAIRS:
         single = len(t_edges) == 1

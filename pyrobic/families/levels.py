@@ -1,46 +1,54 @@
-"""What the Bernoulli and categorical families share: counts of levels under a Dirichlet prior."""
+"""What the Bernoulli and categorical families share: counts of levels under a Dirichlet prior.
+
+The statistics are the indicators of all levels but the first, whose count is what the weight leaves.
+"""
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from pyrobic.families import dirichlet
-from pyrobic.families.base import EDGE, EMPTY, ConjugateFamily, on_device, tails
+from pyrobic.families.estimators import EDGE, EMPTY, F, Moments, Posterior, emptied, on_device
 
 
-class LevelsFamily(ConjugateFamily):
-    """The statistics are the indicators of all levels but the first, whose count is what the weight leaves."""
+class LevelsPosterior(Posterior[F]):
+    """A Dirichlet distribution over the probabilities of all levels."""
 
-    @abstractmethod
     def from_probabilities(self, probabilities: Tensor) -> Tensor:
-        """Theta, given the probabilities of all levels."""
+        """Theta, given those probabilities."""
+        return probabilities
 
-    def estimate(self, stats: Tensor) -> Tensor:
-        shares = dirichlet.normalise(level_counts(stats) + EMPTY)
-        return self.from_probabilities(dirichlet.normalise(shares.clamp_min(EDGE)))
+    def update(self, stats: Tensor, previous: Tensor | None = None) -> Tensor:
+        return level_counts(stats).add_(on_device(tuple(self.prior_params), stats.device))
 
-    def conjugate(self, stats: Tensor) -> Tensor:
-        return level_counts(stats).add_(on_device(tuple(self.prior_params()), stats.device))
-
-    def expected_natural(self, params: Tensor) -> Tensor:
+    def eta(self, params: Tensor) -> Tensor:
         return against_first(dirichlet.expected_log(params))
 
     def divergence(self, params: Tensor) -> Tensor:
-        return dirichlet.divergence(params, on_device(tuple(self.prior_params()), params.device))
+        return dirichlet.divergence(params, on_device(tuple(self.prior_params), params.device))
 
-    def posterior_mean(self, params: Tensor) -> Tensor:
+    def theta(self, params: Tensor) -> Tensor:
         return self.from_probabilities(dirichlet.normalise(params))
 
-    def interval(self, params: Tensor, mass: float) -> tuple[np.ndarray, np.ndarray]:
+    def quantile(self, params: Tensor, probability: float) -> np.ndarray:
         from scipy.special import betaincinv
 
         others = (params.sum(-1, keepdim=True) - params).clamp_min(EDGE)
-        low, high = (torch.from_numpy(betaincinv(params.numpy(), others.numpy(), q)) for q in tails(mass))
-        return self.from_probabilities(low).numpy(), self.from_probabilities(high).numpy()
+        quantiles = betaincinv(params.numpy(), others.numpy(), probability)
+        return self.from_probabilities(torch.from_numpy(quantiles)).numpy()
+
+    def predictive(self, params: Tensor, exposure: Tensor | None, margins: Sequence[Moments]) -> Distribution:
+        return self.family.distribution(torch.distributions, self.theta(params), None)
+
+
+def level_shares(stats: Tensor) -> Tensor:
+    """The maximum-likelihood probability of every level."""
+    return dirichlet.normalise(dirichlet.normalise(level_counts(emptied(stats)) + EMPTY).clamp_min(EDGE))
 
 
 def level_counts(stats: Tensor) -> Tensor:

@@ -6,13 +6,10 @@ by a constant, so the two families give the same fit and different ELBOs.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from torch import Tensor
 from torch.distributions import Distribution
 
 from pyrobic.data.data import Data
-from pyrobic.families.base import Level
 from pyrobic.families.poisson import Poisson
 
 
@@ -29,12 +26,7 @@ class PoissonProcess(Poisson):
     def parameter_names(self) -> list[str]:
         return ["intensity"]
 
-    def predictive(self, params: Tensor, exposure: Tensor | None, levels: Sequence[Level]) -> Distribution:
+    def recorded(self, counts: Distribution, exposure: Tensor | None) -> Distribution:
         from pyrobic.families.distributions import EventTimes
 
-        return EventTimes(super().predictive(params, exposure, levels), exposure)
-
-    def likelihood(self, theta: Tensor, exposure: Tensor | None = None) -> Distribution:
-        from pyrobic.families.distributions import EventTimes
-
-        return EventTimes(super().likelihood(theta, exposure), exposure)
+        return EventTimes(counts, exposure)

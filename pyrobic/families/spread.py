@@ -9,15 +9,13 @@ import numpy as np
 import torch
 
 from pyrobic.data.data import Data
+from pyrobic.data.units import REACH
 
 SAMPLE = 4096
 """Cells from which the bulk and the resolution are judged."""
 
 NEIGHBOURS, LEAST_OVERLAP = 96, 6
 """Lines on each side from which the noise is judged, and the cells that two of them must share to be compared."""
-
-REACH = 20.0
-"""A cell is an outlier if it lies this many times as far from the median as the typical cell does."""
 
 NARROWEST = 0.1
 """The share of the lines, those of the narrowest range, against which the others are measured."""

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrobic.families.problem import Problem
-from pyrobic.inference.state import State
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
 
 
 def matching(reference: Tensor, phi: Tensor) -> Tensor:
@@ -21,9 +21,8 @@ def matching(reference: Tensor, phi: Tensor) -> Tensor:
 
 def aligned(reference: State, state: State) -> State:
     """``state`` with its classes numbered as in ``reference``, which has as many."""
-    return state.select(
-        *(matching(ours.phi, theirs.phi) for ours, theirs in zip(reference.sides, state.sides, strict=True))
-    )
+    pairs = zip(reference.axes, state.axes, strict=True)
+    return state.select(*(matching(ours.phi, theirs.phi) for ours, theirs in pairs))
 
 
 def adjusted_rand_index(a: np.ndarray, b: np.ndarray) -> float:
@@ -42,13 +41,13 @@ def canonical(problem: Problem, state: State) -> State:
     A class that holds known labels keeps its number.
     """
     orders = []
-    for mode, side in zip(problem.modes, state.sides, strict=True):
-        labels, count = side.phi.max(0).indices.cpu().numpy(), len(side.phi)
-        first = np.full(count, mode.size)
-        np.minimum.at(first, labels, np.arange(mode.size))
-        ranked = np.lexsort((-side.pi.cpu().numpy(), first, -np.bincount(labels, minlength=count)))
+    for axis, own in zip(problem.axes, state.axes, strict=True):
+        labels, count = own.phi.max(0).indices.cpu().numpy(), len(own.phi)
+        first = np.full(count, axis.size)
+        np.minimum.at(first, labels, np.arange(axis.size))
+        ranked = np.lexsort((-own.pi.cpu().numpy(), first, -np.bincount(labels, minlength=count)))
         order = np.arange(count)
-        free = ~np.isin(order, [] if mode.known is None else mode.known.cpu().numpy())
+        free = ~np.isin(order, [] if axis.known is None else axis.known.cpu().numpy())
         order[free] = ranked[free[ranked]]
-        orders.append(torch.from_numpy(order).to(side.phi.device))
+        orders.append(torch.from_numpy(order).to(own.phi.device))
     return state.select(*orders)

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrobic.families.problem import Problem
 from pyrobic.inference.recipe import Recipe
-from pyrobic.inference.state import Members, Side, State
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import AxisState, Blocks, State
+from pyrobic.model.table import axis_site
 from pyrobic.randomness import GLOBAL_STATE
 
 CHANGEABLE = ("block_parameters", "class_probabilities", "cell_likelihood", "forward")
@@ -26,12 +27,11 @@ def to_pyro(
     from pyrobic.ppl.model import BiclusterModel
 
     with GLOBAL_STATE:
-        model = (recipe.model or BiclusterModel)(problem, problem.family, state.n_classes)
+        model = (recipe.model or BiclusterModel)(problem, problem.family, problem.n_classes(state.counts))
         if not isinstance(model, BiclusterModel):
             made = type(model).__name__
             raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {made}")
-        values = (state.members, [side.pi for side in state.sides], state.params)
-        guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _values=values)
+        guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _state=state)
     if parameters:
         own = _named_parameters(model, guide)
         if {name: tuple(p.shape) for name, p in own.items()} != {name: p.shape for name, p in parameters.items()}:
@@ -52,18 +52,17 @@ def _named_parameters(model: Any, guide: Any) -> dict[str, Tensor]:
 @torch.no_grad()
 def read_guide(model: Any, guide: Any) -> State:
     """The plain model's own memberships, theta and pi. The statistics are left for the caller to fill in."""
-    family = model.family
-    if family.bayesian:
-        params, pis = guide.theta_posterior, (guide.pi1_posterior, guide.pi2_posterior)
-    else:
-        params, pis = model.theta, (model.pi1, model.pi2)
-    rows, cols = (
-        Side(Members(*members), pi.clone(), torch.full_like(pi, model.problem.pi_prior))
-        for members, pi in zip(guide.members(), pis, strict=True)
-    )
-    params = family.clamp(params).clone()
-    eta = family.eta(params)
-    return State((rows, cols), params, eta, torch.zeros_like(eta))
+    from pyrobic.ppl.model import attribute, axis_attribute
+
+    problem, blocks = model.problem, []
+    axes: list[AxisState] = [axis.state(own) for axis, own in zip(problem.axes, guide.members(), strict=True)]
+    for axis in problem.inferred:
+        axes[axis] = axes[axis]._replace(pi=getattr(*guide.holder(axis_attribute("pi", problem, axis))).clone())
+    for table in problem.tables:
+        params = table.estimator.clamp(getattr(*guide.holder(attribute("theta", table)))).clone()
+        eta = table.estimator.eta(params)
+        blocks.append(Blocks(params, eta, torch.zeros_like(eta)))
+    return State(tuple(axes), tuple(blocks))
 
 
 @torch.no_grad()
@@ -71,14 +70,13 @@ def draw_globals(model: Any, guide: Any, n: int) -> dict[str, Tensor]:
     """``n`` draws of theta, pi and every other global site: from the guide, or from the prior if it is None."""
     from pyro import poutine
 
-    draws = defaultdict(list)
+    draws, tables = defaultdict(list), model.problem.tables
     for _ in range(n):
         replayed = model if guide is None else poutine.replay(model, poutine.trace(guide).get_trace(only_globals=True))
         trace: Any = poutine.util.prune_subsample_sites(poutine.trace(replayed).get_trace(only_globals=True))
-        theta, pis = trace.nodes["_RETURN"]["value"]
-        values = {"theta": theta} | {
-            f"pi{mode + 1}": pi.reshape(-1, pi.shape[-1]).mean(0) for mode, pi in enumerate(pis)
-        }
+        thetas, pis = trace.nodes["_RETURN"]["value"]
+        values = {table.site("theta"): theta for table, theta in zip(tables, thetas, strict=True)}
+        values |= {axis_site(tables, axis, "pi"): pi.reshape(-1, pi.shape[-1]).mean(0) for axis, pi in pis.items()}
         values |= {name: site["value"] for name, site in trace.nodes.items() if site["type"] == "sample"}
         for name, value in values.items():
             draws[name].append(value)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.modes import ModeWithFittedMargin
-from pyrobic.families.problem import Problem
 from pyrobic.inference.elbo import elbo
-from pyrobic.inference.state import Members, Side, State, facing, log_proportions, make_side
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import AxisState, Members, State, facing, replaced
+from pyrobic.model.table import Table
+from pyrobic.model.views import View
 
 MAX_SWEEPS, TOL = 2000, 1e-7
 """The defaults of ``max_iter`` and ``tol``."""
@@ -34,72 +34,75 @@ class Run(NamedTuple):
 
 def sweep(problem: Problem, state: State, together: bool = False) -> State:
     """One sweep. ``together`` updates phi2 from the previous phi1, as the proof of Theorem 11 does."""
-    rows, cols = state.sides
-    by_row = problem.reduce(ROWS, *cols.members)
-    new_rows = update_side(problem, ROWS, state, by_row)  # step 1
-    by_col = problem.reduce(COLS, *(rows if together else new_rows).members)
-    new_cols = update_side(problem, COLS, state, by_col)  # step 2
-    if together:
-        by_col = problem.reduce(COLS, *new_rows.members)
-    stats = facing(COLS, problem.modes[COLS].block_stats(*new_cols.members, by_col))
-    return recentre(problem, update_blocks(problem, (new_rows, new_cols), stats, state.params))  # step 3
+    before = state
+    latest: dict[int, View] = {}
+    for axis in problem.inferred:  # step 1 for the rows, then step 2 for the columns of each table
+        views = problem.views(axis, (before if together else state).members)
+        state = state.with_axis(axis, update_axis(problem, axis, state, views))
+        if not together:  # step 3 takes its statistics from a table's latest view, so a sweep is two passes
+            latest |= {table.number: view for table, view in zip(problem.tables_on(axis), views, strict=True)}
+    members = state.members
+    blocks = [table.update(members, state.blocks[t], latest.get(t)) for t, table in enumerate(problem.tables)]  # step 3
+    return recentre(problem, State(state.axes, tuple(blocks)))
 
 
-def update_side(problem: Problem, mode: int, state: State, reduced: Tensor) -> Side:
-    """phi[k, i] is proportional to pi[k] exp(sum over l and s of eta[k, l, s] reduced[l, s, i])."""
-    logits, q = class_logits(problem, mode, state, reduced)
-    return make_side(problem, Members(memberships(logits), q), state.sides[mode].prior)
+def update_axis(problem: Problem, axis: int, state: State, views: Sequence[View]) -> AxisState:
+    """phi[k, i] is proportional to pi[k] exp(sum over tables, l and s of eta[k, l, s] reduced[l, s, i])."""
+    logits, margins = class_logits(problem, axis, state, views)
+    return problem.axes[axis].state(Members(memberships(logits), margins), state.axes[axis].prior)
 
 
-def class_logits(problem: Problem, mode: int, state: State, reduced: Tensor) -> tuple[Tensor, Tensor | None]:
-    scores, q = problem.modes[mode].scores(facing(mode, state.eta), reduced)
-    log_pi = log_proportions(state.sides[mode].pi, problem.family.bayesian)
-    return problem.modes[mode].pin(scores.add_(log_pi[..., None])), q
+def class_logits(
+    problem: Problem, axis: int, state: State, views: Sequence[View], log_pi: Tensor | None = None
+) -> tuple[Tensor, tuple[Tensor | None, ...]]:
+    """The log-odds of each line's classes, and its best margins in each table."""
+    scored = [view.scores(blocks) for view, blocks in zip(views, state.blocks_on(axis), strict=True)]
+    (logits, *others), margins = zip(*scored, strict=True)
+    for scores in others:
+        logits += scores
+    log_pi = problem.axes[axis].prior.expected_log(state.axes[axis].pi) if log_pi is None else log_pi
+    return problem.axes[axis].pin(logits.add_(log_pi[..., None])), margins
 
 
 def memberships(logits: Tensor) -> Tensor:
     return torch.threshold_(logits.softmax(-2), NEGLIGIBLE, 0.0)
 
 
-def update_blocks(problem: Problem, sides: tuple[Side, Side], stats: Tensor, previous: Tensor | None = None) -> State:
-    params = problem.family.update(stats, previous)
-    return State(sides, params, problem.family.eta(params), stats)
-
-
 def recentre(problem: Problem, state: State) -> State:
-    """Where there are margins, move each class's level to where its priors want it, and repeat step 3."""
-    for mode, lines in enumerate(problem.modes):
-        if isinstance(lines, ModeWithFittedMargin):
-            move = lines.margin.best_move(*level_terms(problem, mode, state, problem.family.theta(state.params)))
-            state = move_level(lines, mode, state, move)
-            state = update_blocks(problem, state.sides, state.stats)
+    """Where there are margins, move each class's baseline to where its priors want it, and repeat step 3."""
+    for table in problem.tables:
+        for side, margins in table.fitted_margins.items():
+            theta = table.estimator.theta(state.blocks[table.number].params)
+            state = move_baselines(
+                table, side, state, margins.prior.best_move(*baseline_terms(table, side, state, theta))
+            )
+            state = state.with_blocks(table.number, table.blocks(state.blocks[table.number].stats))
     return state
 
 
-def move_level(lines: ModeWithFittedMargin, mode: int, state: State, move: Tensor) -> State:
-    """The state with its margins and statistics moved. Theta must be updated next."""
-    side = state.sides[mode]
-    assert side.members.q is not None
-    side = side._replace(members=Members(side.phi, lines.margin.moved(side.members.q, move)))
-    return state.with_side(mode, side)._replace(stats=facing(mode, lines.moved(facing(mode, state.stats), move)))
+def move_baselines(table: Table, side: int, state: State, move: Tensor) -> State:
+    """The state with a table's margins and statistics moved. Its theta must be updated next."""
+    margins, blocks, (phi, own) = (
+        table.fitted_margins[side],
+        state.blocks[table.number],
+        state.members[table.axes[side]],
+    )
+    own = replaced(own, table.slot(side), margins.prior.moved(own[table.slot(side)], move))
+    blocks = blocks._replace(stats=facing(side, margins.moved(facing(side, blocks.stats), move)))
+    return state.with_members(table.axes[side], Members(phi, own)).with_blocks(table.number, blocks)
 
 
-def level_terms(problem: Problem, mode: int, state: State, theta: Tensor) -> tuple[Tensor, ...]:
-    """For each class: its size, the sum of its margins, and the family's ``level_prior`` summed over its blocks."""
-    family: Any = problem.family
-    phi, q = state.sides[mode].members
-    assert q is not None
-    u, v = (part.sum(-1 - mode) for part in family.level_prior(theta))
-    return phi.sum(-1), (phi * q[..., 0, :, :]).sum(-1), u, v
+def baseline_terms(table: Table, side: int, state: State, theta: Tensor) -> tuple[Tensor, ...]:
+    """For each class: its size, the sum of its margins, and ``baseline_prior`` summed over its blocks."""
+    phi, margins = table.lines(state.members, side)
+    u, v = (part.sum(-1 - side) for part in table.estimator.baseline_prior(theta))
+    return phi.sum(-1), (phi * margins[..., 0, :, :]).sum(-1), u, v
 
 
-def start(problem: Problem, rows: Members, cols: Members) -> State:
-    """Theta and pi from the starting memberships."""
-    return start_sides(problem, (make_side(problem, rows), make_side(problem, cols)))
-
-
-def start_sides(problem: Problem, sides: tuple[Side, Side], previous: Tensor | None = None) -> State:
-    return update_blocks(problem, sides, problem.block_stats(sides[ROWS].members, sides[COLS].members), previous)
+def refined(problem: Problem, state: State) -> State:
+    """The state with step 3 taken on the cells themselves, where the statistics are only bins."""
+    tables = problem.on_cells.tables
+    return State(state.axes, tuple([table.refined(state.members, state.blocks[table.number]) for table in tables]))
 
 
 def run(
@@ -107,14 +110,14 @@ def run(
     state: State,
     max_iter: int,
     tol: float,
-    step: Callable[[Problem, State], State] = sweep,
+    together: bool = False,
     enough: float = math.inf,
 ) -> Run:
     """Sweep until the ELBO gains less than ``tol`` nats a line and the memberships have settled, or is ``enough``."""
     trace = [problem.meter.observe(partial(elbo, problem, state))]
-    least_gain = tol * sum(problem.data.shape)
+    least_gain = tol * problem.n_lines
     for _ in range(max_iter):
-        previous, state = state, step(problem, state)
+        previous, state = state, sweep(problem.on_cells, state, together)
         trace.append(problem.meter.observe(partial(elbo, problem, state)))
         if tol > 0 and stalled(trace, least_gain) and settled(previous, state):
             return Run(state, trace, True)
@@ -136,7 +139,7 @@ def settled(before: State, after: State, still: float = STILL) -> bool:
     After a Dirichlet start all lines look alike and the ELBO is nearly flat, but the tiny differences between the
     lines grow severalfold in each sweep. So the change is measured against those differences.
     """
-    for old, new in zip(before.sides, after.sides, strict=True):
+    for old, new in zip(before.axes, after.axes, strict=True):
         change = new.phi - old.phi
         moved, differences = ((phi - phi.mean(-1, keepdim=True)).square_().mean() for phi in (change, new.phi))
         if moved > still**2 * differences + 1e-16:

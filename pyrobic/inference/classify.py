@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,23 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
-from pyrobic.data.storage import Backend, Products
-from pyrobic.families.base import BaseFamily
-from pyrobic.families.margins import Margins
-from pyrobic.families.modes import Mode, ModeWithFittedMargin, make_mode, margins_of
-from pyrobic.families.problem import Problem
+from pyrobic.data.storage import COLS, Backend, Products
 from pyrobic.inference import cavi
-from pyrobic.inference.cellwise import Cellwise
-from pyrobic.inference.state import Members, State
+from pyrobic.meter import Meter
+from pyrobic.model.cellwise import on_cells
+from pyrobic.model.margins import Margins, make_margins
+from pyrobic.model.problem import assemble
+from pyrobic.model.state import Blocks, Members, replaced
+from pyrobic.model.table import Table, TableModel
+
+
+class NewCells(NamedTuple):
+    """New lines in one table, and what the fit knows of that table."""
+
+    model: TableModel  # with the units of the new cells' columns
+    params: Tensor
+    data: Data
+    shared: np.ndarray  # the fit's number for each line of the other side
 
 
 class Classified(NamedTuple):
@@ -24,53 +34,47 @@ class Classified(NamedTuple):
     bound: float  # on the log probability of the new lines, while all that was fitted is held fixed
 
 
-def classify(
-    family: BaseFamily, modes: tuple[Mode, Mode], state: State, mode: int, data: Data, shared: np.ndarray
-) -> Classified:
-    """Step 1 or 2 for the new lines of ``mode`` in ``data``, whose other lines are the fit's lines ``shared``."""
-    problem = _new_problem(family, modes, mode, data, shared)
-    phi, q = state.members[1 - mode]
-    members = Members(phi[:, shared], None if q is None else q[..., shared])
-    state = state._replace(eta=problem.family.eta(state.params))
-    eta, constant = problem.family.as_probability(problem.data, state.eta)
-    if problem.family.exact:
-        reduced = problem.reduce(mode, *members)
-        scored = logits = cavi.class_logits(problem, mode, state, reduced)[0]
-        if eta is not state.eta:
-            scored = cavi.class_logits(problem, mode, state._replace(eta=eta), reduced)[0]
-    else:
-        scored = logits = Cellwise(problem).logits(mode, state.params, state.sides[mode], members.phi)
-    bound = float(scored.logsumexp(0).sum()) + constant + _outside_blocks(problem, 1 - mode, members)
-    phi, new = cavi.memberships(logits), problem.modes[mode]
-    if not isinstance(new, ModeWithFittedMargin):  # the logits hold the price only of margins that are fitted
-        bound += float(torch.as_tensor(new.bonus(phi, new.first_q(phi))).sum())
-    return Classified(phi, bound)
+def classify(parts: Sequence[NewCells], members: Sequence[Members], side: int, log_pi: Tensor) -> Classified:
+    """Step 1 or 2 for new lines of ``side``, given the fit's ``members`` of each axis."""
+    logits = scored = log_pi[:, None]
+    tables, bound = [_new_table(part, side) for part in parts], 0.0
+    for table, (_, params, _, shared) in zip(tables, parts, strict=True):
+        other = table.axes[1 - side]
+        held = replaced(tuple(members), other, members[other].take(shared))
+        params = params[:, shared] if table.each else params
+        view, eta = table.view(side, held), table.estimator.eta(params)
+        bounding, constant = table.family.as_probability(table.data, eta)
+        scores = view.scores(Blocks(params, eta, eta))[0]
+        logits = logits + scores
+        scored = scored + (scores if bounding is eta else view.scores(Blocks(params, bounding, eta))[0])
+        bound += constant + table.log_jacobian + _outside_blocks(table, 1 - side, held)
+    phi = cavi.memberships(logits)
+    bound += sum(table.margins[side].unscored_value(phi) for table in tables)
+    return Classified(phi, bound + float(scored.logsumexp(0).sum()))
 
 
-def _new_problem(family: BaseFamily, modes: tuple[Mode, Mode], mode: int, data: Data, shared: np.ndarray) -> Problem:
+def _new_table(part: NewCells, side: int) -> Table:
     """The new lines get margins of their own, under the fit's prior. The shared lines keep theirs."""
-    other = modes[1 - mode].take(torch.from_numpy(shared))
-    if not data.n_observed:
-        data = data.replace(exposure=None)
+    model, _, data, shared = part
 
-    def find_margins(products: Products) -> Margins:
-        found = margins_of([other, Mode(0)] if mode else [Mode(0), other])
-        if fitted := margins_of(modes).get(mode):
-            ones = torch.ones(1, len(shared), dtype=torch.float64)
-            margin = fitted[0].for_lines(products(mode, ones)[0])
-            levels = found[1 - mode][1][0] if found else ones * margin.neutral
-            found[mode] = (margin, margin.start(products(mode, levels)[0, 0]))
-        return found
+    def find(products: Products, ones: list[Tensor]) -> tuple[Margins, Margins]:
+        new, other = Margins(), model.margins[1 - side].take(torch.from_numpy(shared))
+        if fitted := model.held_margins.get(side):
+            one = ones[1 - side][None]
+            prior, first = fitted.prior.for_lines(products(side, one)[0]), other.start(one)
+            new = make_margins(
+                prior, prior.start(products(side, one * prior.neutral if first is None else first[0])[0, 0])
+            )
+        return (other, new) if side == COLS else (new, other)
 
-    prepared, products, found = family.prepare(data, Backend(), find_margins)
-    new = make_mode(data.shape[mode], None, found.get(mode))
-    return Problem(data, prepared, Backend(), products, (other, new) if mode else (new, other), 1.0)
+    return on_cells(
+        assemble(model, data if data.n_observed else data.replace(exposure=None), Backend(), Meter(), 1, find)
+    )
 
 
-def _outside_blocks(problem: Problem, mode: int, members: Members) -> float:
+def _outside_blocks(table: Table, side: int, members: Sequence[Members]) -> float:
     """The log-likelihood that the fitted lines' margins give the new cells, whatever the new lines' classes."""
-    margin, _ = margins_of(problem.modes).get(mode, (None, None))
-    if margin is None or not margin.fitted or members.q is None:
-        return 0.0
-    totals = problem.products(mode, torch.ones(1, problem.modes[1 - mode].size, dtype=torch.float64))[0]
-    return float((members.phi * margin.outside_blocks(members.q[0], totals)).sum())
+    phi, margins = table.lines(members, side)
+    ones = torch.ones(1, table.data.shape[1 - side], dtype=torch.float64)
+    means = None if margins is None else margins[0]
+    return float(table.margins[side].outside_blocks(phi, means, lambda: table.products(side, ones)[0]))

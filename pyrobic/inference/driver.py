@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
-from pyrobic.inference.cellwise import on_cells, sweep_for
-from pyrobic.inference.climb import Found, Settings
-from pyrobic.inference.coarse import find_best
-from pyrobic.inference.criteria import CRITERIA
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.gibbs import run_gibbs
 from pyrobic.inference.natural import run_natural
-from pyrobic.inference.race import FINISHED, Entry
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.search import score_of
-from pyrobic.inference.state import State
+from pyrobic.inference.search.coarse import find_best
+from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.local import Found, Settings
+from pyrobic.inference.search.race import FINISHED, Candidate, score_of
 from pyrobic.inference.svi import run_svi
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import Blocks, State
+from pyrobic.model.table import Table
 
 KMEANS_RUNS = 4
 """A plain spectral start takes the best of this many k-means runs on its embedding."""
@@ -38,7 +35,7 @@ def infer(problem: Problem, recipe: Recipe) -> Outcome:
     outcome = METHODS[recipe.method](problem, recipe, found.state)
     seen = {counts: run.score for counts, run in found.compared.items()}
     if seen and recipe.method == "cavi":
-        seen[outcome.state.n_classes] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
+        seen[outcome.state.counts] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
     outcome = replace(outcome, seen=seen)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
         outcome = replace(outcome, state=canonical(problem, outcome.state))
@@ -48,25 +45,24 @@ def infer(problem: Problem, recipe: Recipe) -> Outcome:
 def begin(problem: Problem, recipe: Recipe) -> Found:
     """The state that the method starts from."""
     rng, init = np.random.default_rng(recipe.seed), recipe.init
-    counts = (recipe.ranges[ROWS][0], recipe.ranges[COLS][0])
+    counts = [own[0] for own in recipe.ranges]
     if isinstance(init, State):
-        state = cavi.start(problem, *(members.to(problem.backend.device) for members in init.members))
+        state = problem.start([members.map(lambda array: array.to(problem.device)) for members in init.members])
     elif not isinstance(init, str):
-        state = cavi.start(problem, *starts.given_start(problem, [problem.tensor(phi.T) for phi in init]))
+        state = problem.start(starts.given_start(problem, [problem.tensor(phi.T) for phi in init]))
     elif init == "dirichlet":
-        state = cavi.start(problem, *starts.dirichlet_start(problem, counts, rng))
+        state = problem.start(starts.dirichlet_start(problem, counts, rng))
     elif init == "spectral":
-        embedding = starts.embed(problem, min(counts), rng)
-        tries = starts.spectral_starts(problem, embedding, [counts] * KMEANS_RUNS, rng)
-        state = max((cavi.start(problem, *one) for one in tries), key=lambda state: float(elbo(problem, state)))
+        tries = starts.spectral_starts(problem, [counts] * KMEANS_RUNS, rng)
+        state = max(map(problem.start, tries), key=lambda state: float(elbo(problem, state)))
         state = canonical(problem, state)  # runs that found the same classes differ only by rounding
     else:
         settings = Settings(recipe.ranges, recipe.criterion, recipe.effort, recipe.max_iter)
         found = find_best(problem, settings, rng)
-        if len(found.compared) > 1 and not problem.family.conjugate_prior:
+        if len(found.compared) > 1 and not problem.conjugate:
             found = _compared_exactly(problem, recipe, found)
-        return found._replace(state=on_cells(problem, canonical(problem, found.state)))
-    return Found(on_cells(problem, state), {})
+        return found._replace(state=cavi.refined(problem, canonical(problem, found.state)))
+    return Found(cavi.refined(problem, state), {})
 
 
 def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
@@ -74,21 +70,20 @@ def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
     criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED))
     compared = {}
     for counts, rough in found.compared.items():
-        run = run_cavi(problem, plain, on_cells(problem, rough.state))
-        if run.converged or counts == found.state.n_classes:
-            compared[counts] = Entry(float(criterion.score(run.state)), run.state, run.converged)
-    chosen = compared[found.state.n_classes]
+        run = run_cavi(problem, plain, cavi.refined(problem, rough.state))
+        if run.converged or counts == found.state.counts:
+            compared[counts] = Candidate(float(criterion.score(run.state)), run.state, run.converged)
+    chosen = compared[found.state.counts]
     best = max([chosen, *(run for run in compared.values() if _all_occupied(run.state))], key=score_of)
     return Found(best.state, {counts: run for counts, run in compared.items() if run.score <= best.score})
 
 
 def _all_occupied(state: State) -> bool:
-    return all(len(side.phi.max(0).indices.unique()) == len(side.phi) for side in state.sides)
+    return all(len(axis.phi.max(0).indices.unique()) == len(axis.phi) for axis in state.axes)
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
-    step = partial(sweep_for(problem), together=recipe.update_order == "simultaneous")
-    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, step))
+    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, recipe.update_order == "simultaneous"))
 
 
 def run_chains(problem: Problem, recipe: Recipe, state: State) -> Outcome:
@@ -98,21 +93,24 @@ def run_chains(problem: Problem, recipe: Recipe, state: State) -> Outcome:
 
 def independent(recipe: Recipe, number: int, state: State) -> Recipe:
     """The same recipe with another seed, at the class counts of ``state``."""
-    rows, cols = (range(count, count + 1) for count in state.n_classes)
     seed = int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0])
-    return replace(recipe, ranges=(rows, cols), seed=seed, criterion="elbo")
+    return replace(recipe, ranges=tuple([range(n, n + 1) for n in state.counts]), seed=seed, criterion="elbo")
 
 
 def too_narrow(problem: Problem, state: State) -> bool:
     """Whether rounding in float32 products could matter at this state, as with large counts or very tight blocks."""
-    if problem.backend.dtype == torch.float64:
+    return any(_too_narrow(table, state.blocks[table.number]) for table in problem.tables)
+
+
+def _too_narrow(table: Table, blocks: Blocks) -> bool:
+    if table.backend.dtype == torch.float64:
         return False
-    stats = state.stats
+    stats = blocks.stats
     used = stats[..., :1] > 1e-9 * stats[..., 0].sum()
-    typical = (stats.sum((0, 1)) / problem.data.n_observed).abs()
+    typical = (stats.sum((0, 1)) / table.data.n_observed).abs()
     typical[1:].clamp_min_(1.0)
-    per_cell = float((state.eta.abs() * used * typical).amax((0, 1)).sum()) / len(typical)
-    cells_in_line = problem.data.cells.stored / min(problem.data.shape)
+    per_cell = float((blocks.eta.abs() * used * typical).amax((0, 1)).sum()) / len(typical)
+    cells_in_line = table.data.cells.stored / min(table.data.shape)
     return torch.finfo(torch.float32).eps * per_cell * cells_in_line**0.5 > ROUNDING
 
 

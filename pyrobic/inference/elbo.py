@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyrobic.families import dirichlet
-from pyrobic.families.problem import Problem
-from pyrobic.inference.state import State, log_proportions
+from pyrobic.data.storage import COLS
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
+from pyrobic.model.table import Table, TableModel
 
 
 def entropy(phi: Tensor) -> Tensor:
@@ -19,26 +21,49 @@ def entropy(phi: Tensor) -> Tensor:
 
 def elbo(problem: Problem, state: State) -> Tensor:
     """The ELBO at any memberships, theta and pi."""
-    family = problem.family
-    total = family.value(state.stats, state.params, state.eta).sum((-2, -1)) + (problem.constant + state.residual)
-    for mode, side in zip(problem.modes, state.sides, strict=True):
-        labels = side.phi.sum(-1) * log_proportions(side.pi, family.bayesian) + entropy(side.phi)
-        total = total + (labels + mode.bonus(*side.members)).sum(-1)
-        if family.bayesian:
-            total = total - dirichlet.divergence(side.pi, side.prior)
+    total = _outside_blocks(problem, state)
+    for table, (params, eta, stats, _) in zip(problem.tables, state.blocks, strict=True):
+        total = total + table.estimator.value(stats, params, eta).sum((-2, -1))
+    for axis in problem.inferred:
+        prior, ((phi, _), pi, concentration) = problem.axes[axis].prior, state.axes[axis]
+        total = (
+            total + (phi.sum(-1) * prior.expected_log(pi) + entropy(phi)).sum(-1) - prior.divergence(pi, concentration)
+        )
     return total
+
+
+def full_elbo(problem: Problem, state: State) -> tuple[float, State]:
+    """The ELBO on all cells at the state's own memberships, theta and pi, and the state with its true statistics."""
+    blocks = [table.scored(state.members, state.blocks[table.number]) for table in problem.on_cells.tables]
+    state = State(state.axes, tuple(blocks))
+    return float(elbo(problem, state)), state
 
 
 def icl(problem: Problem, state: State) -> Tensor:
     """The asymptotic ICL: the expected complete log-likelihood at its maximum, less BIC's price for theta and pi."""
-    total = problem.family.as_point().best_value(state.stats).sum((-2, -1)) + (problem.constant + state.residual)
-    counts = [side.present.sum(-1, dtype=torch.float64) for side in state.sides]
-    for mode, side, count in zip(problem.modes, state.sides, counts, strict=True):
-        sizes = side.phi.sum(-1)
-        total = total + (torch.xlogy(sizes, sizes / mode.size) + mode.bonus(*side.members)).sum(-1)
-        total = total - (count - 1) * math.log(mode.size) / 2
-    return total - counts[0] * counts[1] * icl_block_price(problem)
+    total, counts = _outside_blocks(problem, state), [axis.present.sum(-1, dtype=torch.float64) for axis in state.axes]
+    for table, blocks in zip(problem.tables, state.blocks, strict=True):
+        n_blocks = counts[0] * (table.data.shape[COLS] if table.each else counts[table.number + 1])
+        total = total + table.family.point.best_value(blocks.stats).sum((-2, -1)) - n_blocks * icl_block_price(table)
+    for axis in problem.inferred:
+        sizes, n_lines = state.axes[axis].phi.sum(-1), problem.axes[axis].size
+        total = total + torch.xlogy(sizes, sizes / n_lines).sum(-1) - (counts[axis] - 1) * math.log(n_lines) / 2
+    return total
 
 
-def icl_block_price(problem: Problem) -> float:
-    return problem.family.n_free * math.log(problem.data.n_observed) / 2
+def icl_price(table: TableModel, n_observed: int, n_cols: int) -> float:
+    """Of one block. Where each column is its own class only its cells bear on a block, as in latent class analysis."""
+    return table.family.n_free * math.log(max(n_observed / (n_cols if table.each else 1), 1)) / 2
+
+
+def icl_block_price(table: Table) -> float:
+    return icl_price(table, table.data.n_observed, table.data.shape[COLS])
+
+
+def _outside_blocks(problem: Problem, state: State) -> Any:
+    """The constant, the margins' own part, and what the statistics miss."""
+    total: Any = problem.constant + sum(blocks.residual for blocks in state.blocks)
+    for table in problem.tables:
+        for side, margins in table.held_margins.items():
+            total = total + margins.value(*table.lines(state.members, side)).sum(-1)
+    return total

@@ -7,30 +7,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.modes import ModeWithFittedMargin
-from pyrobic.families.problem import Problem
+from pyrobic.data.storage import ROWS
 from pyrobic.inference import cavi
 from pyrobic.inference.alignment import canonical, matching
 from pyrobic.inference.elbo import elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.state import Members, State, facing, make_side, stack_sides
+from pyrobic.model.problem import Problem, side_of
+from pyrobic.model.state import Blocks, Members, State
+from pyrobic.model.table import Table, axis_site
+from pyrobic.model.views import View
 from pyrobic.randomness import seeded
 
 KEPT_LABELS = 25_000_000
-"""Every draw of a mode's labels and margins is kept if that makes at most this many labels."""
+"""Every draw of an axis's labels and margins is kept if that makes at most this many labels."""
 
 MIXED = 1.05
 """The chains have converged if no split R-hat exceeds this."""
-
-LABEL_SITES = ("z1", "z2")
 
 
 def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outcome:
@@ -41,7 +38,7 @@ def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outc
         for _ in range(recipe.draws):
             state, conditionals = step(problem, state)
             tally.add(state, conditionals, class_orders(problem, reference, conditionals))
-    average = cavi.start(problem, tally.average(ROWS), tally.average(COLS))
+    average = problem.start([tally.average(axis) for axis in range(len(problem.axes))])
     draws = tally.draws_at(average)
     if recipe.start == "search":  # sampling may have changed the order of the classes' sizes
         average, draws = _by_size(problem, average, draws)
@@ -49,40 +46,41 @@ def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outc
 
 
 def begin(problem: Problem, starts: Sequence[State]) -> State:
-    rows, cols = (stack_sides(problem, members) for members in zip(*(s.members for s in starts), strict=True))
-    return draw_globals(problem, cavi.start_sides(problem, (rows, cols)))
+    return draw_globals(problem, problem.start_batch([start.members for start in starts]))
 
 
 def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[State, list[Tensor]]:
     """The chains' state, and memberships to align draws with: the first start's, averaged with every sweep's since."""
-    state, reference = begin(problem, starts), [side.phi for side in starts[0].sides]
+    state, reference = begin(problem, starts), [axis.phi for axis in starts[0].axes]
     for done in range(sweeps):
         state, conditionals = step(problem, state)
         orders = class_orders(problem, reference, conditionals)
-        for mode, (members, order) in enumerate(zip(conditionals, orders, strict=True)):
-            reference[mode] = reference[mode].lerp(reordered(members.phi, order).mean(0), 1 / (done + 2))
+        for axis, (members, order) in enumerate(zip(conditionals, orders, strict=True)):
+            reference[axis] = reference[axis].lerp(reordered(members.phi, order).mean(0), 1 / (done + 2))
     return state, reference
 
 
 def step(problem: Problem, state: State) -> tuple[State, list[Members]]:
     """One sweep, in which ``params`` is a draw of theta and ``pi`` one of pi. Also returns the lines' conditionals."""
-    conditionals = []
-    for mode, lines in enumerate(problem.modes):
-        reduced = problem.reduce(mode, *state.sides[1 - mode].members)
-        scores, q = lines.scores(facing(mode, state.eta), reduced)  # with the margin integrated out
-        phi = cavi.memberships(lines.pin(scores + state.sides[mode].pi.log()[..., None]))
-        conditionals.append(Members(phi, q))
+    conditionals = list(state.members)
+    latest: dict[int, View] = {}
+    for axis in problem.inferred:
+        views = problem.views(axis, state.members)
+        logits, margins = cavi.class_logits(problem, axis, state, views, state.axes[axis].pi.log())
+        phi = cavi.memberships(logits)  # with the margins integrated out
+        conditionals[axis] = Members(phi, margins)
         z = torch.zeros_like(phi).scatter_(-2, draw_labels(phi)[:, None], 1.0)
-        if isinstance(lines, ModeWithFittedMargin):
-            assert q is not None
-            q = lines.margin.certain(lines.margin.posterior(*lines.margin.moments(q)).sample() / lines.margin.unit)
-        state = state.with_side(mode, state.sides[mode]._replace(members=Members(z, q)))
-    stats = facing(COLS, problem.modes[COLS].block_stats(*state.members[COLS], reduced))
-    state = draw_globals(problem, state._replace(stats=stats))
-    for mode, lines in enumerate(problem.modes):
-        if isinstance(lines, ModeWithFittedMargin):
-            move = lines.margin.random_move(*cavi.level_terms(problem, mode, state, state.params))
-            state = draw_globals(problem, cavi.move_level(lines, mode, state, move))
+        drawn = [view.margins.draw(params) for view, params in zip(views, margins, strict=True)]
+        state = state.with_members(axis, Members(z, tuple(drawn)))
+        latest |= {table.number: view for table, view in zip(problem.tables_on(axis), views, strict=True)}
+    for table, blocks in zip(problem.tables, state.blocks, strict=True):
+        stats = table.block_stats(state.members, latest[table.number])
+        state = state.with_blocks(table.number, blocks._replace(stats=stats))
+    state = draw_globals(problem, state)
+    for table in problem.tables:
+        for side, own in table.fitted_margins.items():
+            move = own.prior.random_move(*cavi.baseline_terms(table, side, state, state.blocks[table.number].params))
+            state = draw_globals(problem, cavi.move_baselines(table, side, state, move))
     return state, conditionals
 
 
@@ -93,19 +91,21 @@ def draw_labels(phi: Tensor) -> Tensor:
 
 
 def draw_globals(problem: Problem, state: State) -> State:
-    family = problem.family
-    theta = family.posterior(family.update(state.stats)).sample()
-    sides = [make_side(problem, members) for members in state.members]
-    rows, cols = (side._replace(pi=torch.distributions.Dirichlet(side.pi).sample()) for side in sides)
-    return State((rows, cols), theta, family.natural(theta), state.stats)
+    for table, (_, _, stats, _) in zip(problem.tables, state.blocks, strict=True):
+        theta = table.family.posterior.distribution(table.estimator.update(stats)).sample()
+        state = state.with_blocks(table.number, Blocks(theta, table.family.point.eta(theta), stats))
+    for axis in problem.inferred:
+        own = problem.axes[axis].state(state.axes[axis].members)
+        state = state.with_axis(axis, own._replace(pi=torch.distributions.Dirichlet(own.pi).sample()))
+    return state
 
 
 def class_orders(problem: Problem, reference: Sequence[Tensor], conditionals: Sequence[Members]) -> list[Tensor]:
-    """For each mode, the order (chains, J) of each chain's classes that matches ``reference``."""
+    """For each axis, the order (chains, J) of each chain's classes that matches ``reference``."""
     orders = []
-    for lines, phi, members in zip(problem.modes, reference, conditionals, strict=True):
-        if lines.known is not None:  # one known line outweighs all others, so that its class keeps its number
-            phi = torch.where(lines.known < 0, phi, phi * lines.size)
+    for axis, phi, members in zip(problem.axes, reference, conditionals, strict=True):
+        if axis.known is not None:  # one known line outweighs all others, so that its class keeps its number
+            phi = torch.where(axis.known < 0, phi, phi * axis.size)
         orders.append(matching(phi, members.phi))
     return orders
 
@@ -115,8 +115,9 @@ def reordered(by_class: Tensor, order: Tensor) -> Tensor:
     return by_class[torch.arange(len(order), device=order.device)[:, None], order]
 
 
-def reordered_blocks(blocks: Tensor, orders: Sequence[Tensor]) -> Tensor:
-    return reordered(reordered(blocks, orders[ROWS]).transpose(1, 2), orders[COLS]).transpose(1, 2)
+def reordered_blocks(table: Table, blocks: Tensor, orders: Sequence[Tensor]) -> Tensor:
+    blocks = reordered(blocks, orders[ROWS])
+    return blocks if table.each else reordered(blocks.transpose(1, 2), orders[table.number + 1]).transpose(1, 2)
 
 
 class _Tally:
@@ -126,66 +127,78 @@ class _Tally:
     """A weight on every class, so that a line has a margin even in one that it is never in."""
 
     def __init__(self, problem: Problem, n_draws: int) -> None:
-        self.modes, self.n_draws = problem.modes, n_draws
+        self.problem, self.n_draws = problem, n_draws
         self.kept: dict[str, list[Tensor]] = defaultdict(list)
-        self.levels: dict[int, list[Tensor]] = defaultdict(list)
+        self.baselines: dict[str, list[Tensor]] = defaultdict(list)
         self.phi: dict[int, Tensor] = {}
-        self.q: dict[int, Tensor] = {}
+        self.margins: dict[tuple[int, int], Tensor] = {}  # by axis and slot
 
     def add(self, state: State, conditionals: Sequence[Members], orders: Sequence[Tensor]) -> None:
-        self.kept["theta"].append(reordered_blocks(state.params, orders))
-        for mode, (side, (phi, q), order) in enumerate(zip(state.sides, conditionals, orders, strict=True)):
-            self.kept[f"pi{mode + 1}"].append(reordered(side.pi, order))
-            self.phi[mode] = reordered(phi, order).sum(0) + self.phi.get(mode, 0.0)
-            if q is not None:
-                weighted = (q * (phi[:, None] + self.FLOOR)).movedim(1, 2)
-                self.q[mode] = reordered(weighted, order).sum(0).movedim(0, 1) + self.q.get(mode, 0.0)
-            if isinstance(lines := self.modes[mode], ModeWithFittedMargin):
-                self.levels[mode].append(reordered(lines.class_level(*side.members), order))
-            if self.n_draws * self.modes[mode].size <= KEPT_LABELS:
-                self._keep_lines(mode, side.members, order)
+        tables = self.problem.tables
+        for table, blocks in zip(tables, state.blocks, strict=True):
+            self.kept[table.site("theta")].append(reordered_blocks(table, blocks.params, orders))
+        for axis in self.problem.inferred:
+            (phi, margins), order, drawn = conditionals[axis], orders[axis], state.axes[axis]
+            self.kept[axis_site(tables, axis, "pi")].append(reordered(drawn.pi, order))
+            self.phi[axis] = reordered(phi, order).sum(0) + self.phi.get(axis, 0.0)
+            for slot, params in enumerate(margins):
+                if params is not None:
+                    weighted = reordered((params * (phi[:, None] + self.FLOOR)).movedim(1, 2), order)
+                    self.margins[axis, slot] = weighted.sum(0).movedim(0, 1) + self.margins.get((axis, slot), 0.0)
+            if self._keeps(axis):
+                self.kept[axis_site(tables, axis, "z")].append(reordered(drawn.phi, order).max(-2).indices.short())
+        for table in tables:
+            for side, own in table.fitted_margins.items():
+                (z, params), site = table.lines(state.members, side), table.margin_site(side)
+                self.baselines[site].append(reordered(own.baselines(z, params), orders[table.axes[side]]))
+                if self._keeps(table.axes[side]):
+                    self.kept[site].append((own.prior.moments(params)[0] * z).sum(-2).float())
 
-    def _keep_lines(self, mode: int, members: Members, order: Tensor) -> None:
-        self.kept[LABEL_SITES[mode]].append(reordered(members.phi, order).max(-2).indices.short())
-        if isinstance(lines := self.modes[mode], ModeWithFittedMargin):
-            assert members.q is not None
-            self.kept[MARGIN_SITES[mode]].append((lines.margin.moments(members.q)[0] * members.phi).sum(-2).float())
+    def _keeps(self, axis: int) -> bool:
+        return self.n_draws * self.problem.axes[axis].size <= KEPT_LABELS
 
     def draws_at(self, average: State) -> dict[str, np.ndarray]:
-        """The draws (chain, draw, ...), each with its classes' levels divided as they are in ``average``.
+        """The draws (chain, draw, ...), each with its classes' baselines divided as they are in ``average``.
 
-        Only the priors say how level divides between theta and the margins, so it wanders far from draw to draw.
+        Only the priors say how a baseline divides between theta and the margins, so it wanders far from draw to draw.
         That changes no cell's distribution, but it would blur the pattern in theta.
         """
         draws = {name: torch.stack(values, 1) for name, values in self.kept.items()}
-        for mode, levels in self.levels.items():
-            lines: Any = self.modes[mode]
-            margin, site = lines.margin, MARGIN_SITES[mode]
-            move = margin.combined(lines.class_level(*average.members[mode]), margin.inverse(torch.stack(levels, 1)))
-            move = move.nan_to_num(margin.neutral)  # a class without members stays as it is
-            draws["theta"] = margin.without(draws["theta"], move.unsqueeze(3 - mode))
-            if site in draws:
-                draws[site] = margin.combined(draws[site], move.float().gather(2, draws[LABEL_SITES[mode]].long()))
+        for table in self.problem.tables:
+            for side, own in table.fitted_margins.items():
+                prior, site, theta = own.prior, table.margin_site(side), table.site("theta")
+                drawn = prior.inverse(torch.stack(self.baselines[site], 1))
+                move = prior.combined(own.baselines(*table.lines(average.members, side)), drawn)
+                move = move.nan_to_num(prior.neutral)  # a class without members stays as it is
+                draws[theta] = prior.without(draws[theta], move.unsqueeze(3 - side))
+                if site in draws:
+                    labels = draws[axis_site(self.problem.tables, table.axes[side], "z")]
+                    draws[site] = prior.combined(draws[site], move.float().gather(2, labels.long()))
         return {name: values.cpu().numpy() for name, values in draws.items()}
 
-    def average(self, mode: int) -> Members:
-        phi, q = self.phi[mode], self.q.get(mode)
-        return Members(phi / self.n_draws, None if q is None else q / (phi + self.FLOOR * self.n_draws))
+    def average(self, axis: int) -> Members:
+        if (phi := self.phi.get(axis)) is None:
+            return self.problem.members(axis)
+        sums = [self.margins.get((axis, slot)) for slot in range(len(self.problem.tables_on(axis)))]
+        margins = [None if total is None else total / (phi + self.FLOOR * self.n_draws) for total in sums]
+        return Members(phi / self.n_draws, tuple(margins))
 
 
 def _by_size(problem: Problem, state: State, draws: dict[str, np.ndarray]) -> tuple[State, dict[str, np.ndarray]]:
-    pairs = zip(canonical(problem, state).sides, state.sides, strict=True)
-    orders, draws = [matching(wanted.phi, side.phi) for wanted, side in pairs], dict(draws)
-    for mode, order in enumerate(order.cpu().numpy() for order in orders):
-        draws["theta"] = draws["theta"].take(order, 2 + mode)
-        draws[f"pi{mode + 1}"] = draws[f"pi{mode + 1}"].take(order, 2)
-        if (site := LABEL_SITES[mode]) in draws:
-            draws[site] = order.argsort().astype(np.int16)[draws[site]]
+    pairs = zip(canonical(problem, state).axes, state.axes, strict=True)
+    orders, draws = [matching(wanted.phi, own.phi) for wanted, own in pairs], dict(draws)
+    for axis in problem.inferred:
+        order, (pi, z) = orders[axis].cpu().numpy(), (axis_site(problem.tables, axis, name) for name in ("pi", "z"))
+        for table in problem.tables_on(axis):
+            draws[table.site("theta")] = draws[table.site("theta")].take(order, 2 + side_of(axis))
+        draws[pi] = draws[pi].take(order, 2)
+        if z in draws:
+            draws[z] = order.argsort().astype(np.int16)[draws[z]]
     return state.select(*orders), draws
 
 
 def largest_r_hat(draws: Mapping[str, np.ndarray]) -> float:
-    return max(split_r_hat(draws[name]) for name in ("theta", "pi1", "pi2"))
+    return max(split_r_hat(values) for name, values in draws.items() if name.startswith(("theta", "pi")))
 
 
 def split_r_hat(draws: np.ndarray) -> float:

@@ -13,15 +13,16 @@ import numpy as np
 import torch
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
-from pyrobic.inference.cellwise import full_elbo
+from pyrobic.inference.elbo import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.schedule import Progress, Watch
-from pyrobic.inference.state import Members, State, facing
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State, replaced
+from pyrobic.model.views import View
 
 BATCHES, LEAST_BATCH = 8, 32
-"""By default the lines of each mode make this many minibatches, of at least this many lines."""
+"""By default the lines of each axis make this many minibatches, of at least this many lines."""
 
 DECAY = 0.5
 """The default step size starts by remembering half an epoch, and falls by this factor when noise stalls the ELBO."""
@@ -34,12 +35,12 @@ UNSETTLED = 0.3
 
 
 def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
-    shape = problem.data.shape
+    shape = [axis.size for axis in problem.axes]
     sizes = recipe.batch_size or tuple(min(size, max(LEAST_BATCH, math.ceil(size / BATCHES))) for size in shape)
     rng = np.random.default_rng(recipe.seed)
     counts = [math.ceil(total / size) for total, size in zip(shape, sizes, strict=True)]
     batches = [_batches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
-    per_epoch = max(counts)
+    per_epoch = max(counts[axis] for axis in problem.inferred)
     rate, watch = recipe.step_size or min(1.0, 2 / per_epoch), Watch(recipe.tol * sum(shape))
     scored, progress = state, Progress.RISING
 
@@ -68,21 +69,36 @@ def _batches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.nda
 
 
 def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) -> State:
-    everything = [np.arange(size) for size in problem.data.shape]
-    strips = [problem.restricted(batch[ROWS], everything[COLS]), problem.restricted(everything[ROWS], batch[COLS])]
-    fresh: list[Members] = []
-    for mode, strip in enumerate(strips):
-        reduced = strip.reduce(mode, *state.sides[1 - mode].members)
-        fresh.append(cavi.update_side(strip, mode, state, reduced).members)
-        side = state.sides[mode]
-        for whole, part in zip(side.members, fresh[mode], strict=True):
-            if whole is not None and part is not None:
-                whole[..., batch[mode]] = part
-        state = state.with_side(mode, side._replace(pi=side.pi.lerp(problem.proportions(side.phi), rate)))
-    # The larger minibatch estimates the statistics: the smaller may well miss a class.
-    mode = ROWS if len(batch[ROWS]) > len(batch[COLS]) else COLS
-    if mode == ROWS:
-        reduced = strips[ROWS].reduce(ROWS, *state.sides[COLS].members)
-    stats = facing(mode, strips[mode].modes[mode].block_stats(*fresh[mode], reduced))
-    stats = state.stats.lerp(stats * (problem.data.shape[mode] / len(batch[mode])), rate)
-    return cavi.update_blocks(problem, state.sides, stats, state.params)
+    rows, everything = batch[ROWS], [np.arange(axis.size) for axis in problem.axes]
+    by_row = problem.restricted([rows, *everything[1:]])
+    state = _update(by_row, ROWS, rows, state, by_row.views(ROWS, state.members), rate)
+    for table in problem.tables:
+        axis, strip, view = table.number + 1, by_row.tables[table.number], None
+        members, share = (
+            replaced(state.members, ROWS, state.members[ROWS].take(rows)),
+            len(rows) / len(everything[ROWS]),
+        )
+        if not table.each:
+            cols = batch[axis]
+            by_col = table.restricted(everything[ROWS], cols)
+            axes, own = (
+                replaced(problem.axes, axis, problem.axes[axis].take(torch.from_numpy(cols))),
+                by_col.view(COLS, state.members),
+            )
+            state = _update(Problem(axes, problem.tables), axis, cols, state, [own], rate)
+            if len(cols) >= len(rows):  # the larger minibatch estimates the statistics: the smaller may miss a class
+                members = replaced(state.members, axis, state.members[axis].take(cols))
+                strip, view, share = by_col, own, len(cols) / len(everything[axis])
+        blocks = state.blocks[table.number]
+        stats = blocks.stats.lerp(strip.block_stats(members, view) / share, rate)
+        state = state.with_blocks(table.number, table.blocks(stats, blocks))
+    return state
+
+
+def _update(strip: Problem, axis: int, lines: np.ndarray, state: State, views: list[View], rate: float) -> State:
+    """Write the best members of these lines into the state, and move pi towards its best."""
+    own, fresh = state.axes[axis], cavi.update_axis(strip, axis, state, views).members
+    for whole, part in zip((own.phi, *own.members.margins), (fresh.phi, *fresh.margins), strict=True):
+        if whole is not None:
+            whole[..., lines] = part
+    return state.with_axis(axis, own._replace(pi=own.pi.lerp(strip.axes[axis].state(own.members).pi, rate)))

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pyrobic.inference.state import State
+from pyrobic.model.state import State
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The checked arguments of ``pyrobic.fit`` that do not define the model."""
 
-    ranges: tuple[range, range]
+    ranges: tuple[range, ...]  # the class counts that each axis may have
     method: str
-    init: Any  # "search", "dirichlet", "spectral", a pair of memberships, or the State of an earlier fit
+    init: Any  # "search", "dirichlet", "spectral", each axis's memberships, or the State of an earlier fit
     start: str  # the name under which `init` is recorded
     criterion: str
     effort: float
@@ -24,7 +24,7 @@ class Recipe:
     tol: float
     seed: int
     update_order: str = "alternating"
-    batch_size: tuple[int, int] | None = None
+    batch_size: tuple[int, ...] | None = None
     step_size: float | None = None
     loss: str | None = None
     chains: int = 4
@@ -42,4 +42,4 @@ class Outcome:
     draws: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw, ...), where `state` does not say it all
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of an extended Pyro model and its guide
     overrides: list[str] = field(default_factory=list)  # the methods that such a model replaces
-    seen: dict[tuple[int, int], float] = field(default_factory=dict)  # the criterion at the class counts compared
+    seen: dict[tuple[int, ...], float] = field(default_factory=dict)  # the criterion at the class counts compared

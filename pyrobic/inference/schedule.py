@@ -6,11 +6,10 @@ import math
 from dataclasses import replace
 from enum import Enum, auto
 
-from pyrobic.families.problem import Problem
 from pyrobic.inference import cavi
-from pyrobic.inference.cellwise import on_cells, sweep_for
-from pyrobic.inference.state import State
 from pyrobic.meter import Meter
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
 
 NOISE_SWEEPS, NOISE_SHARE = 8, 0.5
 """One sweep undoes noise. So the steps are too large if it gains this share of what that many sweeps gain."""
@@ -47,11 +46,12 @@ class Watch:
         elbo = self._trace[max(self._trace)]
         enough = elbo + self.tolerance
         with problem.meter.paused():
-            problem = replace(problem, meter=Meter())
-            step, start = sweep_for(problem), on_cells(problem, cavi.start(problem, *state.members))
-            first = run = cavi.run(problem, start, NOISE_SWEEPS, cavi.TOL, step)
+            meter = Meter()
+            problem = problem.map(lambda table: replace(table, meter=meter))
+            start = problem.on_cells.start(state.members)
+            first = run = cavi.run(problem, start, NOISE_SWEEPS, cavi.TOL)
             if not run.converged and run.trace[-1] < enough:
-                run = cavi.run(problem, run.state, cavi.MAX_SWEEPS, cavi.TOL, step, enough)
+                run = cavi.run(problem, run.state, cavi.MAX_SWEEPS, cavi.TOL, enough=enough)
         if run.converged and run.trace[-1] < enough:
             return Progress.CONVERGED
         return Progress.NOISY if first.trace[1] - elbo > NOISE_SHARE * (first.trace[-1] - elbo) else Progress.RISING

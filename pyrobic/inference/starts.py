@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.modes import Mode
-from pyrobic.families.problem import Problem
 from pyrobic.inference.alignment import matching
-from pyrobic.inference.state import Members
+from pyrobic.model.axes import Axis
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import Members
+from pyrobic.model.table import Table
 
-Start = tuple[Members, Members]
+Start = Sequence[Members]
+"""The members of each axis."""
 
 EXTRA_VECTORS = 3
 """Vectors beyond those wanted, which speed up subspace iteration."""
@@ -30,77 +34,92 @@ KMEANS_STEPS = 4
 
 def given_start(problem: Problem, phis: Sequence[Tensor]) -> Start:
     """Memberships (J, lines) with the known labels put in, and the first margins."""
-    pinned = [pin(mode, phi) for mode, phi in zip(problem.modes, phis, strict=True)]
-    rows, cols = (Members(phi, mode.first_q(phi)) for mode, phi in zip(problem.modes, pinned, strict=True))
-    return rows, cols
+    return [problem.members(axis, pin(problem.axes[axis], phi)) for axis, phi in enumerate(phis)]
 
 
-def pin(mode: Mode, phi: Tensor) -> Tensor:
-    return phi if mode.known is None else torch.where(mode.known < 0, phi, mode.pin(torch.zeros_like(phi)).exp())
+def pin(axis: Axis, phi: Tensor) -> Tensor:
+    return phi if axis.known is None else torch.where(axis.known < 0, phi, axis.pin(torch.zeros_like(phi)).exp())
 
 
-def align(mode: Mode, members: Members) -> Members:
+def align(axis: Axis, members: Members) -> Members:
     """Renumber the classes to agree best with the known labels, then impose those."""
-    if mode.known is None:
+    if axis.known is None:
         return members
-    given = (torch.arange(len(members.phi), device=members.phi.device)[:, None] == mode.known).to(members.phi)
+    given = (torch.arange(len(members.phi), device=members.phi.device)[:, None] == axis.known).to(members.phi)
     members = members.select(matching(given, members.phi))
-    return members._replace(phi=pin(mode, members.phi))
+    return members._replace(phi=pin(axis, members.phi))
 
 
-def aligned_start(problem: Problem, phis: Sequence[Tensor]) -> Start:
-    rows, cols = (align(mode, Members(phi, mode.first_q(phi))) for mode, phi in zip(problem.modes, phis, strict=True))
-    return rows, cols
-
-
-def dirichlet_start(problem: Problem, n_classes: Sequence[int], rng: np.random.Generator) -> Start:
+def dirichlet_start(problem: Problem, counts: Sequence[int], rng: np.random.Generator) -> Start:
     """The paper's start: each line's memberships are uniform on the simplex."""
-    draws = [rng.dirichlet(np.ones(count), size).T for count, size in zip(n_classes, problem.data.shape, strict=True)]
+    draws = [rng.dirichlet(np.ones(count), axis.size).T for count, axis in zip(counts, problem.axes, strict=True)]
     return given_start(problem, [problem.tensor(draw) for draw in draws])
 
 
 def spectral_starts(
-    problem: Problem, embedding: Sequence[Tensor], counts: Sequence[Sequence[int]], rng: np.random.Generator
+    problem: Problem, counts: Sequence[Sequence[int]], rng: np.random.Generator, steps: int = POWER_STEPS
 ) -> list[Start]:
-    """For each pair of class counts, k-means on the embedding of each mode."""
-    ranks = [max(1, min(pair)) for pair in counts]
-    phis = [kmeans(embedding[mode], [pair[mode] for pair in counts], ranks, rng) for mode in (ROWS, COLS)]
-    return [aligned_start(problem, pair) for pair in zip(*phis, strict=True)]
+    """For each entry of ``counts``, k-means on an embedding of each axis."""
+    ranks = [_ranks(problem, own) for own in counts]  # (start, axis)
+    most = np.max(ranks, 0).tolist()
+    embeddings = [embed(table, most[table.number + 1], rng, steps) for table in problem.tables]
+    points = [_joined([rows for rows, _ in embeddings], most[ROWS]), *(cols for _, cols in embeddings)]
+    by_axis = [[problem.members(axis)] * len(counts) for axis in range(len(points))]
+    for axis in problem.inferred:
+        phis = kmeans(points[axis], [own[axis] for own in counts], [own[axis] for own in ranks], rng)
+        by_axis[axis] = [align(problem.axes[axis], problem.members(axis, phi)) for phi in phis]
+    return list(zip(*by_axis, strict=True))
 
 
-def embed(problem: Problem, rank: int, rng: np.random.Generator, steps: int = POWER_STEPS) -> list[Tensor]:
-    """For each mode, coordinates (rank, lines) along the leading singular vectors of the statistics' residuals.
+def _ranks(problem: Problem, counts: Sequence[int]) -> list[int]:
+    """For each axis, the dimensions in which its classes can differ."""
+    tables = [min(counts[ROWS], counts[ROWS] if table.each else counts[table.number + 1]) for table in problem.tables]
+    return [min(counts[ROWS], sum(tables)), *tables]
+
+
+def _joined(embeddings: list[Tensor], rank: int) -> Tensor:
+    """The rows' coordinates in all tables, along their principal components."""
+    if len(embeddings) == 1:
+        return embeddings[0]
+    points = torch.cat(embeddings)
+    points -= points.mean(1, keepdim=True)
+    return torch.linalg.eigh(points @ points.T).eigenvectors[:, -rank:].flip(1).T @ points
+
+
+def embed(table: Table, rank: int, rng: np.random.Generator, steps: int) -> list[Tensor]:
+    """For each side, coordinates (rank, lines) along the leading singular vectors of the statistics' residuals.
 
     A residual is a statistic less what a single block expects. Each line is scaled by the root of its weight, which
-    evens out the noise when exposures, margins or numbers of observed cells differ.
+    evens out the noise when exposures, margins or numbers of observed cells differ. The rows' coordinates are in
+    units of a cell's residual, so that those of several tables can stand side by side.
     """
-    single = [problem.one_class(mode) for mode in (ROWS, COLS)]
-    ones, margins = [phi for phi, _ in single], [q for _, q in single]
+    ones = [torch.ones(1, size, dtype=torch.float64, device=table.backend.device) for size in table.data.shape]
+    first = [margins.start(one) for margins, one in zip(table.margins, ones, strict=True)]
 
-    def line_stats(mode: int, w: Tensor) -> Tensor:
-        own = margins[mode]
-        reduced = problem.reduce(mode, w, margins[1 - mode])
-        return problem.family.contrasts(problem.modes[mode].own_stats(None if own is None else own[:, 0], reduced), 1)
+    def line_stats(side: int, w: Tensor) -> Tensor:
+        reduced = table.margins[1 - side].reduce(w, first[1 - side], partial(table.product, side))
+        return table.family.point.contrasts(table.margins[side].own_stats(ones[side], first[side], reduced), 1)
 
-    totals = [line_stats(mode, ones[1 - mode])[0] for mode in (ROWS, COLS)]
+    totals = [line_stats(side, ones[1 - side])[0] for side in (ROWS, COLS)]
     if len(totals[ROWS]) == 1:  # a single level: the lines cannot be told apart
         return [torch.zeros_like(one) for one in ones]
     expected = (totals[ROWS][1:].sum(-1) / totals[ROWS][0].sum())[:, None]
     scales = [(total[0].clamp_min(0.0) + 0.1 * total[0][total[0] > 0].median()).rsqrt() for total in totals]
     width = rank + EXTRA_VECTORS
-    vectors = problem.tensor(rng.standard_normal((width, problem.data.shape[COLS])))
+    vectors = ones[COLS].new_tensor(rng.standard_normal((width, table.data.shape[COLS])))
     embedding, balance = list(ones), None
     for step in range(steps):
-        mode = step % 2
-        reduced = line_stats(mode, vectors * scales[1 - mode])
-        residuals = torch.addcmul(reduced[:, 1:], expected, reduced[:, :1], value=-1).mul_(scales[mode])
+        side = step % 2
+        reduced = line_stats(side, vectors * scales[1 - side])
+        residuals = torch.addcmul(reduced[:, 1:], expected, reduced[:, :1], value=-1).mul_(scales[side])
         if balance is None:  # random projections measure how the statistics vary, together too
             balance = _whitening(residuals.transpose(0, 1).flatten(1))
         residuals = (residuals * balance if len(balance) == 1 else balance @ residuals).flatten(0, 1)
         squares, rotation = torch.linalg.eigh(residuals @ residuals.T)
         leading = rotation[:, -width:].flip(1).T @ residuals
         vectors = leading / (squares[-width:].flip(0).clamp_min(0.0) + 1e-12 * squares[-1] + 1e-100).sqrt()[:, None]
-        embedding[mode] = leading[:rank] * scales[mode]
+        embedding[side] = leading[:rank] * scales[side]
+    embedding[ROWS] *= math.sqrt(width * table.data.n_observed) / scales[ROWS][totals[ROWS][0] > 0].median()
     return embedding
 
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.problem import Problem
+from pyrobic.data.storage import ROWS
 from pyrobic.inference import cavi
 from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
-from pyrobic.inference.cellwise import full_elbo
+from pyrobic.inference.elbo import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.schedule import Progress, Watch
-from pyrobic.inference.state import Members, State
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
 from pyrobic.randomness import seeded
 
 QUICK_TERMS = 20_000
@@ -56,17 +57,17 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     from pyrobic.ppl.optimiser import GuideAdam
 
     with seeded(recipe.seed), torch.enable_grad():
-        model, guide = to_pyro(problem, recipe, state)
+        (model, guide), shape = to_pyro(problem, recipe, state), _sizes(problem)
         extended = guide.auto is not None or recipe.model is not None
         reason = obstacle(model, guide)
         if recipe.loss == "factored" and reason:
             raise ValueError(f"loss='factored' cannot be used: {reason}")
-        quick = _terms(model, problem.data.shape) <= QUICK_TERMS and recipe.loss is None
+        quick = _terms(model, shape) <= QUICK_TERMS and recipe.loss is None
         name = "enumerated" if reason or quick or recipe.loss == "enumerated" else "factored"
         loss = FactoredELBO() if name == "factored" else TraceEnum_ELBO(max_plate_nesting=2)
         batch = _batch(model, recipe, name)
-        share = 1.0 if batch is None else math.prod(batch) / problem.data.cells.size
-        seen_share = 1.0 if batch is None else min(b / size for b, size in zip(batch, model.shape, strict=True))
+        share = 1.0 if batch is None else batch[ROWS] * sum(batch[1:]) / math.prod(model.shape)
+        seen_share = 1.0 if batch is None else min(batch[axis] / shape[axis] for axis in problem.inferred)
 
         def score() -> float:
             nonlocal state
@@ -83,7 +84,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             optimiser.bound_logits(FIRST_LOGIT)
         due = interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
         tolerance = recipe.tol * sum(model.shape)
-        estimated = extended or (problem.family.bayesian and not problem.family.conjugate_prior)
+        estimated = extended or (problem.has_prior and not problem.conjugate)
         watch = Watch(max(tolerance, ESTIMATE_ERROR) if estimated and tolerance else tolerance)
         progress = Progress.RISING
         for step in range(1, recipe.max_iter + 1):
@@ -94,7 +95,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
                 continue
             optimiser.end_round()
             if not extended:
-                _move_levels(model, guide, optimiser)
+                _move_baselines(model, guide, optimiser)
             trace.append(problem.meter.observe(score))
             if watch.stalled(step, trace[-1]):
                 guide.path_derivative = True  # far from the optimum it would add noise
@@ -107,38 +108,48 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         converged = progress is Progress.CONVERGED
         if not extended:
             return Outcome(state, trace, converged, name)
-        members = [Members(*pair) for pair in guide.members()]
+        members = guide.members()
         draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
         parameters = parameters_of(model, guide)
-    state = cavi.start(problem, members[ROWS], members[COLS])
+    state = problem.start(members)
     return Outcome(state, trace, converged, name, draws, parameters, model.overrides(*CHANGEABLE))
 
 
 def _depths(problem: Problem, state: State) -> list[torch.Tensor]:
     """For each line and class, how much further its logit may fall, because the line would spoil that class."""
     with problem.meter.paused():
-        reduced = [problem.reduce(mode, *state.members[1 - mode]) for mode in (ROWS, COLS)]
-    logits = [cavi.class_logits(problem, mode, state, reduced[mode])[0].T for mode in (ROWS, COLS)]
+        views = {axis: problem.views(axis, state.members) for axis in problem.inferred}
+        logits = [cavi.class_logits(problem, axis, state, own)[0].T for axis, own in views.items()]
     return [((one.amax(-1, keepdim=True) - one) / HARMLESS).clamp(1.0, 1e200).log() for one in logits]
 
 
-def _move_levels(model: Any, guide: Any, optimiser: Any) -> None:
-    """Divide each class's level between its margins and its blocks as the priors prefer.
+def _move_baselines(model: Any, guide: Any, optimiser: Any) -> None:
+    """Divide each class's baseline between its margins and its blocks as the priors prefer.
 
     That changes no cell's distribution. The likelihood's noise would hide the faint gradient in this direction.
     """
-    for mode, (margin, _) in model.margins.items():
-        if margin.fitted:
+    for table in model.problem.tables:
+        for side, own in table.fitted_margins.items():
             state = read_guide(model, guide)
-            move = margin.best_move(*cavi.level_terms(model.problem, mode, state, model.family.theta(state.params)))
-            optimiser.move_level(mode, margin.unconstrained(move))
+            theta = table.estimator.theta(state.blocks[table.number].params)
+            move = own.prior.best_move(*cavi.baseline_terms(table, side, state, theta))
+            optimiser.move_baselines(table, side, own.prior.unconstrained(move))
 
 
-def _terms(model: Any, lines: tuple[int, ...]) -> int:
-    return math.prod(lines) * math.prod(model.n_classes) * model.terms_in_block
+def _sizes(problem: Problem) -> tuple[int, ...]:
+    return tuple([axis.size for axis in problem.axes])
 
 
-def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, int] | None:
+def _terms(model: Any, lines: Sequence[int]) -> int:
+    """The pairs of a cell and a block among this many lines of each axis."""
+    from pyrobic.ppl.model import terms_in_block
+
+    by_table = zip(model.problem.tables, lines[1:], model.counts[1:], strict=True)
+    in_row = sum(n * (1 if table.each else count) * terms_in_block(table) for table, n, count in by_table)
+    return lines[ROWS] * model.counts[ROWS] * in_row
+
+
+def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, ...] | None:
     batch = recipe.batch_size
     if loss == "enumerated":
         if batch is not None and _terms(model, batch) > MAX_TERMS:
@@ -147,14 +158,17 @@ def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, int] | None:
                 f"past the limit of {MAX_TERMS:,}: choose a smaller one"
             )
         batch = batch or _fitting(model, BATCH_TERMS)
-    return None if batch == model.shape else batch
+    return None if batch == _sizes(model.problem) else batch
 
 
-def _fitting(model: Any, terms: int) -> tuple[int, int]:
-    """A minibatch of at most this many terms: as square as the matrix allows."""
-    cells = max(1, terms // _terms(model, ()))
-    rows = min(model.shape[ROWS], max(math.isqrt(cells), cells // model.shape[COLS]))
-    return rows, min(model.shape[COLS], cells // rows)
+def _fitting(model: Any, terms: int) -> tuple[int, ...]:
+    """A minibatch of at most this many terms: as square as one table allows, or whole rows of several."""
+    n_rows, *n_cols = _sizes(model.problem)
+    if len(n_cols) > 1:
+        return min(n_rows, max(1, terms // _terms(model, (1, *n_cols)))), *n_cols
+    cells = max(1, terms // _terms(model, (1, 1)))
+    rows = min(n_rows, max(math.isqrt(cells), cells // n_cols[0]))
+    return rows, min(n_cols[0], cells // rows)
 
 
 def _estimated_elbo(model: Any, guide: Any, factored: bool) -> float:
@@ -166,18 +180,14 @@ def _estimated_elbo(model: Any, guide: Any, factored: bool) -> float:
     if factored:
         with seeded(0):
             return -FactoredELBO(ELBO_DRAWS).loss(model, guide)
-    n_draws = min(ELBO_DRAWS, max(1, 4 * BATCH_TERMS // _terms(model, model.shape)))
+    n_draws = min(ELBO_DRAWS, max(1, 4 * BATCH_TERMS // _terms(model, _sizes(model.problem))))
     loss, total = TraceEnum_ELBO(n_draws, max_plate_nesting=2), 0.0
     for batch in _tiles(model):
         with seeded(0), torch.no_grad():
-            total -= loss.loss(model, guide, batch) * len(batch[ROWS]) * len(batch[COLS])
+            total -= loss.loss(model, guide, batch) * len(batch[ROWS]) * sum(map(len, batch[1:]))
     return total / math.prod(model.shape)
 
 
-def _tiles(model: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    sizes = _fitting(model, 4 * BATCH_TERMS)
-    rows, cols = (
-        torch.arange(n, device=model.problem.backend.device).split(size)
-        for n, size in zip(model.shape, sizes, strict=True)
-    )
-    return ((some_rows, some_cols) for some_rows in rows for some_cols in cols)
+def _tiles(model: Any) -> Iterator[tuple[torch.Tensor, ...]]:
+    pairs = zip(_sizes(model.problem), _fitting(model, 4 * BATCH_TERMS), strict=True)
+    return itertools.product(*(torch.arange(n, device=model.problem.device).split(size) for n, size in pairs))

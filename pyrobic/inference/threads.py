@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -17,14 +17,15 @@ _SETTING = threading.Lock()
 
 
 @contextmanager
-def threads_for(data: Data) -> Iterator[None]:
+def threads_for(tables: Sequence[Data]) -> Iterator[None]:
     """On small data, thousands of tiny operations gain nothing from threads, and each stalls if a core is busy.
 
     Only the calling thread's count changes, and it is put back afterwards.
     """
     with _SETTING:
         count = torch.get_num_threads()
-    if count == 1 or data.cells.stored > SMALL_CELLS or sum(data.shape) > SMALL_LINES:
+    stored, n_cols = sum(data.cells.stored for data in tables), sum(data.shape[1] for data in tables)
+    if count == 1 or stored > SMALL_CELLS or tables[0].shape[0] + n_cols > SMALL_LINES:
         yield
         return
     _set_own_count(1, count)

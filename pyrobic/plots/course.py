@@ -51,14 +51,18 @@ def _elbo(ax: Axes, fit: Estimates) -> None:
 
 def _chains(ax: Axes, fit: Estimates) -> None:
     """The draws of the entry of theta on which the halves of the chains agree least."""
-    theta = fit.draws["theta"]
-    theta = theta.reshape(*theta.shape[:2], *fit.n_classes, -1)
-    halves = np.concatenate([half.mean(1) for half in np.array_split(theta, 2, 1)])
-    disagreement = halves.var(0) / np.maximum(theta.var((0, 1)), np.finfo(float).tiny)
-    row, col, component = np.unravel_index(disagreement.argmax(), disagreement.shape)
+    worst = []
+    for part in fit.parts:
+        theta = fit.draws[part.model.site("theta")]
+        theta = theta.reshape(*theta.shape[:2], *part.n_classes, -1)
+        halves = np.concatenate([half.mean(1) for half in np.array_split(theta, 2, 1)])
+        disagreement = halves.var(0) / np.maximum(theta.var((0, 1)), np.finfo(float).tiny)
+        worst.append((disagreement.max(), np.unravel_index(disagreement.argmax(), disagreement.shape), theta, part))
+    _, (row, col, component), theta, part = max(worst, key=lambda one: one[0])
+    block = f"({row}, {col})" + f" of {plain(part.name)}" * fit.several
     for chain, colour in enumerate(colours(len(theta))):
         ax.plot(theta[chain, :, row, col, component], color=colour, linewidth=0.7, label=f"chain {chain}")
-    ax.set(xlabel="draw", ylabel=f"{plain(fit.family.parameter_names[component])} in block ({row}, {col})")
+    ax.set(xlabel="draw", ylabel=f"{plain(part.family.parameter_names[component])} in block {block}")
     ax.legend(frameon=False, fontsize=SMALL, loc="upper left", bbox_to_anchor=(1, 1))
 
 
@@ -67,6 +71,7 @@ def plot_selection(fit: Estimates, ax: Axes | Canvas | None = None) -> Figure:
     name = fit.record.recipe.criterion
     table = fit.selection.assign(gap=fit.selection[name] - fit.selection[name].iloc[0])
     table = table[np.isfinite(table["gap"]) | table["chosen"]].fillna({"gap": 0.0})
+    table = table.drop_duplicates(list(COUNTS))  # of several tables' counts with one sum, the best
     varied = [column for column in COUNTS if table[column].nunique() > 1]
     ax, label = axes_for(ax, 5.6, 4.0), f"{name.upper()} relative to the chosen fit"
     if len(varied) == 2:

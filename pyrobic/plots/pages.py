@@ -10,24 +10,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.summary import SHOWN, facts, headline, notes, theta_tables
+from pyrobic.results.summary import SHOWN, facts, headline, notes, table_facts, theta_tables
 
-COMPONENTS = 3
-"""The components of theta that a notebook shows."""
+COMPONENTS, TABLES = 3, 4
+"""The components of each table's theta that a notebook shows, and the tables."""
 
 
 def render(template: str, fit: Estimates, **values: Any) -> str:
     words = headline(fit).replace(" x ", " \N{MULTIPLICATION SIGN} ")
     common = {"fit": fit, "headline": words[0].upper() + words[1:], "facts": facts(fit), "notes": notes(fit)}
+    common["tables"] = table_facts(fit)
     return _environment().get_template(template).render(common | values)
 
 
 def notebook_html(fit: Estimates) -> str:
-    tables = [(name, table.to_numpy()[:SHOWN, :SHOWN]) for name, table in theta_tables(fit).items()]
-    sizes = [fit.class_sizes(mode)[:SHOWN] for mode in (ROWS, COLS)]
-    blocks = [(name, values, _shades(values)) for name, values in tables[:COMPONENTS]]
-    cut = max(fit.n_classes) > SHOWN or len(tables) > COMPONENTS
-    return render("notebook.html", fit, blocks=blocks, sizes=sizes, cut=cut)
+    blocks, cut = [], len(fit.parts) > TABLES
+    for part, first in zip(fit.parts[:TABLES], fit.first_classes, strict=False):
+        tables, sizes = theta_tables(part, first), [None] * SHOWN if part.model.each else part.class_sizes(COLS)
+        cut |= max(part.n_classes) > SHOWN or len(tables) > COMPONENTS
+        for name, table in list(tables.items())[:COMPONENTS]:
+            values, heads = table.to_numpy()[:SHOWN, :SHOWN], list(zip(table.columns[:SHOWN], sizes, strict=False))
+            blocks.append((f"{part.name}: " * fit.several + name, heads, values, _shades(values)))
+    return render("notebook.html", fit, blocks=blocks, sizes=fit.class_sizes(ROWS)[:SHOWN], cut=cut)
 
 
 def number(value: float) -> str:

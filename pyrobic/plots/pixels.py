@@ -12,9 +12,7 @@ import torch
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Storage
-from pyrobic.families.factors import Factors
-from pyrobic.families.modes import margins_of
-from pyrobic.results.estimates import Estimates
+from pyrobic.results.table import TableEstimates
 
 MOST_COUNTERS = 1 << 22
 """The most pairs of a pixel and a level that are counted, and of a band and a line that are summed at once."""
@@ -30,7 +28,7 @@ Terms = Callable[[Piece, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Bands(NamedTuple):
-    """One mode's lines, sorted by class and cut into bands, each within one class."""
+    """One side's lines, sorted by class and cut into bands, each within one class."""
 
     order: np.ndarray  # the line at each position
     edges: np.ndarray  # the positions at which bands start, and the end
@@ -59,11 +57,12 @@ def make_bands(labels: np.ndarray, most: int, within: np.ndarray | None = None) 
 class Pixels:
     """A grid over a fit's reordered data. A pixel without an observed cell is NaN."""
 
-    def __init__(self, fit: Estimates, resolution: int | None) -> None:
+    def __init__(self, fit: TableEstimates, resolution: int | None) -> None:
         limit = math.isqrt(MOST_COUNTERS // len(fit.levels or [0]))
         most = [min(limit, resolution or (size if size <= 2 * BANDS else BANDS)) for size in fit.shape]
-        self.fit, self.data = fit, fit.data
-        self.bands = (make_bands(fit.row_labels, most[ROWS]), make_bands(fit.col_labels, most[COLS]))
+        self.fit, self.data = fit, fit.cells
+        col_labels = np.zeros(fit.shape[COLS], int) if fit.model.each else fit.col_labels
+        self.bands = (make_bands(fit.row_labels, most[ROWS]), make_bands(col_labels, most[COLS]))
         self.shape = (self.bands[ROWS].size, self.bands[COLS].size)
         self.merged = self.bands[ROWS].merged or self.bands[COLS].merged
 
@@ -71,12 +70,12 @@ class Pixels:
         """Each pixel's sum over its exposure, or over its number of observed cells."""
         ones = [np.ones(size) for size in self.data.shape]
         totals, factors = self._sums(lambda piece, *_: np.nan_to_num(piece.y)), list(ones)
-        for mode, (margin, _) in margins_of(self.fit.record.modes).items() if without_margins else ():
-            levels = np.asarray(self.fit.col_margins if mode else self.fit.row_margins)
-            if isinstance(margin, Factors):
-                factors[mode] = levels
+        for side in self.fit.model.held_margins if without_margins else ():
+            margins = np.asarray(self.fit.line_margins(side))
+            if self.fit.family.margin == "offset":
+                totals -= self._weights([ones[ROWS], margins] if side else [margins, ones[COLS]])
             else:
-                totals -= self._weights([ones[ROWS], levels] if mode else [levels, ones[COLS]])
+                factors[side] = margins
         weights = self._weights(factors)
         return totals / np.where(weights > 0, weights, np.nan)
 
@@ -90,7 +89,7 @@ class Pixels:
         counts = self._sums(lambda piece, *_: np.ones(piece.y.shape), layer=layer, depth=n_levels + 1)
         counts = counts.reshape(*self.shape, -1)
         if self.data.cells.unlisted_zeros:
-            cells = np.outer(*(np.diff(bands.edges) for bands in self.bands))
+            cells = _all_weights(self.data, self.bands, [np.ones(size) for size in self.data.shape])
             counts[..., int(code(np.zeros(1)))] += cells - counts.sum(-1)
         return np.where(counts[..., :-1].any(-1), counts[..., :-1].argmax(-1), np.nan)
 
@@ -136,7 +135,7 @@ def _all_weights(data: Data, bands: tuple[Bands, Bands], factors: list[np.ndarra
     """``Pixels._weights`` as it would be if no cell were missing."""
     rows, cols = (
         sp.csr_array((factor, (side.of_line, np.arange(len(factor)))))
-        for side, factor in zip(bands, factors, strict=True)
+        for side, factor in zip(bands, (factors[ROWS] * data.cells.presence(), factors[COLS]), strict=True)
     )
     if data.exposure is None:
         return np.outer(rows.sum(1), cols.sum(1))

@@ -15,11 +15,11 @@ from pyrobic.plots.course import plot_selection, plot_trace
 from pyrobic.plots.heatmap import plot_heatmap
 from pyrobic.plots.memberships import plot_memberships
 from pyrobic.plots.pages import render
+from pyrobic.plots.profiles import plot_theta
 from pyrobic.plots.style import offscreen_figure
-from pyrobic.plots.theta import plot_theta
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.prediction import Predictor
-from pyrobic.results.saving_archive import FilePath, checked_path, replacing
+from pyrobic.results.predictor import Predictor
+from pyrobic.results.saving.archive import FilePath, checked_path, replacing
 from pyrobic.version import __version__
 
 PRINT_DPI, PAGE_DPI = 300, 192
@@ -72,7 +72,7 @@ def write_report(fit: Predictor, path: FilePath, title: str = "Biclustering repo
         title=title,
         version=__version__,
         pictures={name: _embedded(plot(fit, offscreen_figure)) for name, plot in plots.items()},
-        classes=[describe_classes(fit, mode) for mode in (ROWS, COLS)],
+        classes=[describe_classes(fit, side) for side in (ROWS, COLS)],
         diagnosis=diagnose(fit) if diagnosis is None else diagnosis,
     )
     with replacing(path) as file:

@@ -13,7 +13,9 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap,
 from matplotlib.ticker import MaxNLocator
 
 from pyrobic.families.base import BaseFamily
+from pyrobic.plots.pixels import Pixels
 from pyrobic.plots.style import INK, MISSING, MUTED, PALETTE, SMALL, colours, plain
+from pyrobic.results.table import TableEstimates
 
 SEQUENTIAL = LinearSegmentedColormap.from_list("pyrobic", ["#ffffff", "#b9dcf2", "#4a9fd4", "#125ea0", "#0a2350"])
 
@@ -78,6 +80,20 @@ def value_scale(values: np.ndarray, family: BaseFamily, clipped: float = CLIPPED
     return Scale(cmap, norm, ("neither", "min", "max", "both")[int(below) + 2 * int(above)])
 
 
+def coloured(fit: TableEstimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray, Scale, str]:
+    """The pixels' values, their colour scale, and what they mean."""
+    if fit.levels is not None:
+        return pixels.commonest(), level_scale(fit.levels), "most common level" if pixels.merged else "level"
+    adjusted = fit.margins is not None and not raw
+    image = pixels.means(adjusted)
+    label = "value per unit of exposure" if fit.model.had_exposure else "mean value" if pixels.merged else "value"
+    label = "standardised " * (fit.model.units is not None and not fit.family.discrete) + label
+    label += ", margins taken out" * adjusted
+    if not pixels.merged and np.isin(image[np.isfinite(image)], (0, 1)).all():
+        return image, level_scale([0, 1]), label
+    return image, value_scale(image, fit.family), label
+
+
 def add_key(ax: Axes | list[Axes], scale: Scale, label: str) -> Colorbar:
     first = ax[0] if isinstance(ax, list) else ax
     figure: Any = first.figure
@@ -87,8 +103,12 @@ def add_key(ax: Axes | list[Axes], scale: Scale, label: str) -> Colorbar:
     few = scale.levels is not None and len(scale.levels) <= 3
     shape = {"shrink": 0.2, "aspect": 7} if few else {"shrink": 0.55, "aspect": 19}
     key = figure.colorbar(ScalarMappable(scale.norm, scale.cmap), ax=ax, extend=scale.extend, pad=pad, **shape)
+    return label_key(key, scale, label)
+
+
+def label_key(key: Colorbar, scale: Scale, label: str, most_named: int = NAMED_LEVELS) -> Colorbar:
     if scale.levels is not None:
-        named = range(0, len(scale.levels), -(-len(scale.levels) // NAMED_LEVELS))
+        named = range(0, len(scale.levels), -(-len(scale.levels) // most_named))
         key.set_ticks(named, labels=[scale.levels[step] for step in named])
     elif type(scale.norm) in (Normalize, PowerNorm):
         key.locator = MaxNLocator(5, steps=[1, 2, 5, 10])

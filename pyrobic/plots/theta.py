@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.plots.scales import DECADES, Scale, add_key, value_scale
 from pyrobic.plots.style import FAINT, MUTED, PALETTE, SMALL, Canvas, figure_of, panels, plain, tidy
-from pyrobic.results.estimates import Estimates
 from pyrobic.results.summary import SHOWN
+from pyrobic.results.table import TableEstimates
 
 MOST_POINTS = 60
 """Up to this many blocks are drawn as points with intervals, if each column class can have its own hue."""
@@ -37,22 +37,22 @@ class Component(NamedTuple):
     high: np.ndarray
 
 
-def plot_theta(
-    fit: Estimates,
+def plot_blocks(
+    fit: TableEstimates,
     ax: Axes | Canvas | None = None,
     *,
     parameter: Any = None,
     mass: float = 0.9,
     kind: str | None = None,
 ) -> Figure:
-    """See ``Fit.plot_theta``."""
-    kind = _checked_kind(fit, kind)
-    components = _components(fit, parameter, mass, 1 if isinstance(ax, Axes) else SHOWN)
+    """The theta of one table, with the row classes along the horizontal axis or down a grid."""
+    kind = checked_kind(kind) or _default_kind(fit)
+    components = components_of(fit, parameter, mass, 1 if isinstance(ax, Axes) else SHOWN)
     n_across = min(len(components), 3 if kind == "grid" else 2)
     n_down = -(-len(components) // n_across)
     size = (6.8, 3.9) if len(components) == 1 else (3.4 * n_across + 1.2, 3.0 * n_down + 0.4)
     axes = panels(ax, len(components), n_across, *size)
-    intervals = f"{100 * mass:g}% intervals" if fit.family.bayesian else ""
+    intervals = f"{100 * mass:g}% intervals" if fit.has_prior else ""
     if kind == "grid":
         _grids(axes, fit, components, intervals and f"\n(smaller squares: wider {intervals})")
     else:
@@ -61,32 +61,37 @@ def plot_theta(
     return figure_of(axes[0])
 
 
-def _checked_kind(fit: Estimates, kind: str | None) -> str:
-    if kind is None:
-        few = np.prod(fit.n_classes) <= MOST_POINTS and fit.n_classes[COLS] <= len(PALETTE)
-        return "points" if few else "grid"
-    if kind not in ("points", "grid"):
+def checked_kind(kind: str | None) -> str | None:
+    if kind not in ("points", "grid", None):
         raise ValueError(f"kind must be 'points', 'grid' or None, not {kind!r}")
     return kind
 
 
-def _components(fit: Estimates, parameter: Any, mass: float, most: int) -> dict[int, Component]:
+def _default_kind(fit: TableEstimates) -> str:
+    return "points" if np.prod(fit.n_classes) <= MOST_POINTS and fit.n_classes[COLS] <= len(PALETTE) else "grid"
+
+
+def components_of(fit: TableEstimates, parameter: Any, mass: float, most: int) -> dict[int, Component]:
     names = fit.family.parameter_names
     if parameter is not None and str(parameter) not in names:
         raise ValueError(f"parameter must be one of {names[:SHOWN]}, not {parameter!r}")
     chosen = range(len(names))[:most] if parameter is None else [names.index(str(parameter))]
-    ends = fit.theta_interval(mass) if fit.family.bayesian else (fit.theta, fit.theta)
+    ends = fit.theta_interval(mass) if fit.has_prior else (fit.theta, fit.theta)
     # A block of an empty class shows only the prior, whose width would set the scale.
     used = np.outer(fit.class_sizes(ROWS), fit.class_sizes(COLS))[..., None] > 0
     arrays = [np.where(used, array.reshape(*fit.n_classes, -1), np.nan) for array in (fit.theta, *ends)]
     return {c: Component(*(array[..., c] for array in arrays)) for c in chosen}
 
 
-def _label(fit: Estimates, component: int) -> str:
-    return "probability of " * (fit.levels is not None) + plain(fit.family.parameter_names[component])
+def _label(fit: TableEstimates, component: int) -> str:
+    return (
+        "probability of " * (fit.levels is not None)
+        + plain(fit.family.parameter_names[component])
+        + " in standard units" * fit.in_standard_units
+    )
 
 
-def _points(axes: list[Axes], n_across: int, fit: Estimates, components: dict[int, Component]) -> None:
+def _points(axes: list[Axes], n_across: int, fit: TableEstimates, components: dict[int, Component]) -> None:
     n_rows, n_cols = fit.n_classes
     for ax, (c, (estimate, low, high)) in zip(axes, components.items(), strict=True):
         for col in np.flatnonzero(fit.class_sizes(COLS)):
@@ -108,13 +113,13 @@ def _points(axes: list[Axes], n_across: int, fit: Estimates, components: dict[in
     axes[n_across - 1].legend(title="column\nclass", loc="upper left", bbox_to_anchor=(1, 1), **style)
 
 
-def _grids(axes: list[Axes], fit: Estimates, components: dict[int, Component], note: str) -> None:
+def _grids(axes: list[Axes], fit: TableEstimates, components: dict[int, Component], note: str) -> None:
     # The probabilities of levels can be compared with each other, so they share one scale.
     estimates = np.array([component.estimate for component in components.values()])
     shared = None if fit.levels is None else value_scale(estimates, fit.family, clipped=0.0)
     for ax, (c, component) in zip(axes, components.items(), strict=True):
         own = shared or value_scale(component.estimate, fit.family, clipped=0.0)
-        _squares(ax, component, own)
+        draw_squares(ax, component, own)
         if shared is None:
             add_key(ax, own, _label(fit, c) + note)
         else:
@@ -123,7 +128,7 @@ def _grids(axes: list[Axes], fit: Estimates, components: dict[int, Component], n
         add_key(axes, shared, "probability" + note)
 
 
-def _squares(ax: Axes, component: Component, scale: Scale) -> None:
+def draw_squares(ax: Axes, component: Component, scale: Scale) -> None:
     """A square for each block, which shrinks by the share of the colour scale that its interval covers."""
     rows, cols = np.nonzero(np.isfinite(component.estimate))
     estimate, low, high = (array[rows, cols] for array in component)

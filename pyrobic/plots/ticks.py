@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 
 from pyrobic.data.names import has_names
 from pyrobic.plots.style import LONGEST_NAME, MUTED, SMALL, plain
-from pyrobic.results.estimates import Estimates
+from pyrobic.results.partition import Partition
 
 SMALLEST = 5.0
 """The smallest legible name, in points."""
@@ -25,12 +25,12 @@ INCHES_PER_LINE, INCHES_PER_CHARACTER = 0.115, 0.06
 """What a legible name takes along its axis, and across it."""
 
 
-def room_for_names(fit: Estimates, mode: int, names: bool | None) -> tuple[float, float]:
-    """The inches that a new figure should have for a mode's names: along their axis, and across it."""
-    size = fit.shape[mode]
-    if not (has_names(fit.record.names[mode]) and size <= NAMED_LINES if names is None else names):
+def room_for_names(fit: Partition, side: int, names: bool | None) -> tuple[float, float]:
+    """The inches that a new figure should have for a side's names: along their axis, and across it."""
+    size = fit.shape[side]
+    if not (has_names(fit.names[side]) and size <= NAMED_LINES if names is None else names):
         return 0.0, 0.0
-    longest = max(len(plain(name)) for name in fit.record.index(mode))
+    longest = max(len(plain(name)) for name in fit.index(side))
     return INCHES_PER_LINE * min(size, FORCED_LINES), INCHES_PER_CHARACTER * min(longest, LONGEST_NAME)
 
 
@@ -41,20 +41,20 @@ def length(axis: Axis) -> float:
     return DRAWN * 72 / ax.figure.dpi * (box.width if axis is ax.xaxis else box.height)
 
 
-def show_names(axis: Axis, fit: Estimates, mode: int, order: np.ndarray, names: bool | None) -> bool:
+def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: bool | None) -> bool:
     """Name each line if ``names`` is true, or if it is None and the names fit. Returns whether they are shown."""
     size = min(SMALL, 0.95 * length(axis) / len(order))
-    if not (has_names(fit.record.names[mode]) and size >= SMALLEST if names is None else names):
+    if not (has_names(fit.names[side]) and size >= SMALLEST if names is None else names):
         axis.set_ticks([])
         return False
-    labels = [plain(name) for name in fit.record.index(mode)[order]]
+    labels = [plain(name) for name in fit.index(side)[order]]
     upright = axis is axis.axes.yaxis or max(map(len, labels)) * 0.75 * size < length(axis) / len(order)
     axis.set_ticks(np.arange(len(order)) + 0.5, labels, fontsize=max(size, 1.0), rotation=0 if upright else 90)
     axis.set_tick_params(length=0, pad=3)
     return True
 
 
-def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool) -> None:
+def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool, first: int = 0) -> None:
     """Number the classes along ``"x"`` or ``"y"``, on the far side if ``opposite``. Large classes come first."""
     host: Any = ax
     if opposite:
@@ -68,6 +68,6 @@ def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: 
         if (abs(centres[shown] - centres[number]) >= gap).all():
             shown.append(int(number))
     axis = getattr(host, f"{along}axis")
-    axis.set_ticks(centres[sorted(shown)], [str(number) for number in sorted(shown)])
+    axis.set_ticks(centres[sorted(shown)], [str(first + number) for number in sorted(shown)])
     axis.set_tick_params(labelsize=SMALL, length=2, pad=2, color=MUTED)
     axis.set_label_text(title)

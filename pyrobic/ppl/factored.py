@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.modes import Mode, ModeWithFittedMargin
-from pyrobic.families.problem import Problem
+from pyrobic.model.margins import Margins
+from pyrobic.model.problem import side_of
+from pyrobic.model.table import Table
+from pyrobic.model.views import View
 from pyrobic.ppl.guide import MeanFieldGuide
 from pyrobic.ppl.model import Batch, BiclusterModel, of_lines
 
@@ -54,10 +57,11 @@ def obstacle(model: Any, guide: Any) -> str | None:
         return f"it overrides {changed[0]}"
     if getattr(guide.forward, "__func__", None) is not MeanFieldGuide.forward:
         return "its guide overrides forward"
-    if not model.family.exact:
-        return f"the {model.family.name} family has no sufficient statistics on data with so many distinct values"
-    if model.family.bayesian and not all(margin.fitted for margin, _ in model.margins.values()):
-        return f"the margins of the {model.family.name} family do not act on its statistics"
+    for table in model.problem.tables:
+        if not table.family.exact:
+            return f"the {table.family.name} family has no sufficient statistics on data with so many distinct values"
+        if model.problem.has_prior and len(table.held_margins) > len(table.fitted_margins):
+            return f"the margins of the {table.family.name} family do not act on its statistics"
     if not all(isinstance(handler, TraceMessenger) for handler in _PYRO_STACK):
         return "it runs inside an effect handler"
     return None
@@ -71,54 +75,54 @@ def _elbo(model: BiclusterModel, guide: MeanFieldGuide, batch: Batch) -> Tensor:
         drawn = name in guide_trace and guide_trace.nodes[name]["fn"].has_rsample
         if not drawn and not poutine.util.site_is_subsample(site):
             raise ValueError(f"FactoredELBO cannot factor this model: the guide has no reparameterised site {name!r}")
-    theta, pis = model_trace.nodes["_RETURN"]["value"]
+    thetas, pis = model_trace.nodes["_RETURN"]["value"]
     total = model_trace.log_prob_sum() - guide_trace.log_prob_sum()
 
-    lines = [plate.indices for plate in plates]
-    scales = [size / len(taken) for size, taken in zip(model.shape, lines, strict=True)]
-    problem = model.problem
-    if batch is not None:
-        problem = problem.restricted(lines[ROWS].cpu().numpy(), lines[COLS].cpu().numpy())
-    phis, levels = [], []
-    for mode, (logits, q) in enumerate(guide_trace.nodes["_RETURN"]["value"]):
-        log_phi = logits[lines[mode]].log_softmax(-1).T
-        prior = torch.distributions.Categorical(of_lines(pis[mode], lines[mode]), validate_args=False)
-        own, level = (prior.logits - log_phi.T).T, None
-        if mode in model.margins:
-            posterior = guide.margin_distribution(mode, q, torch.arange(len(log_phi))[:, None], lines[mode])
-            level = posterior.rsample()
-            own = own + model.margins[mode][0].prior().log_prob(level) - posterior.log_prob(level)
-        phis.append(log_phi.exp())
-        levels.append(level)
-        total = total + scales[mode] * (phis[mode] * own).sum()
-    eta = problem.family.natural(theta)
-    return total + scales[ROWS] * scales[COLS] * (_log_likelihood(problem, eta, phis, levels) + problem.constant)
+    problem, lines = model.problem, [plate.indices for plate in plates]
+    scales = [axis.size / len(taken) for axis, taken in zip(problem.axes, lines, strict=True)]
+    phis, margins = {}, {}
+    for axis, (logits, by_table) in guide_trace.nodes["_RETURN"]["value"].items():
+        log_phi, side = logits[lines[axis]].log_softmax(-1).T, side_of(axis)
+        prior = torch.distributions.Categorical(of_lines(pis[axis], lines[axis]), validate_args=False)
+        own, phis[axis] = (prior.logits - log_phi.T).T, log_phi.exp()
+        for table, params in zip(problem.tables_on(axis), by_table, strict=True):
+            if params is not None:
+                posterior = guide.margin_distribution(
+                    table, side, params, torch.arange(len(log_phi))[:, None], lines[axis]
+                )
+                margins[table.number, side] = drawn = posterior.rsample()
+                own = own + table.held_margins[side].prior.distribution().log_prob(drawn) - posterior.log_prob(drawn)
+        total = total + scales[axis] * (phis[axis] * own).sum()
+    for table, theta in zip(problem.tables, thetas, strict=True):
+        rows, cols = (lines[axis] for axis in table.axes)
+        part = table if batch is None else table.restricted(rows.cpu().numpy(), cols.cpu().numpy())
+        sides = [
+            (phis[axis], margins.get((table.number, side))) for side, axis in enumerate(table.axes) if axis in phis
+        ]
+        eta = table.family.point.eta(theta[:, cols] if table.each else theta)
+        scale = scales[ROWS] * scales[table.number + 1]
+        total = total + scale * (_log_likelihood(part, eta, sides) + part.constant) + table.log_jacobian
+    return total
 
 
-def _log_likelihood(problem: Problem, eta: Tensor, phis: list[Tensor], levels: list[Any]) -> Tensor:
-    """Linear in each mode's weights, so each mode's gradient needs one product, with the other mode held fixed."""
-    weights, mixings = [], []
-    for lines, phi, level in zip(problem.modes, phis, levels, strict=True):
-        if isinstance(lines, ModeWithFittedMargin):
-            weights.append(lines.margin.coefficients(lines.margin.certain(level / lines.margin.unit)) * phi)
-            mixings.append(lines.mixing)
-        else:
-            weights.append(phi[None])
-            mixings.append(torch.eye(eta.shape[-1]).to(eta)[None])
-    mixed = ((eta @ mixings[ROWS][:, None])[:, None] @ mixings[COLS][:, None]).permute(0, 2, 1, 3, 4)
-    mixed = mixed.flatten(0, 1).flatten(1, 2)  # (P1 J1, P2 J2, S)
-    rows, cols = (w.flatten(0, 1) for w in weights)
-    total, plain = eta.new_zeros(()), Mode(0)
-    for mode, own, other in ((ROWS, rows, cols), (COLS, cols, rows)):
-        problem.meter.count(problem.share)
-        reduced = problem.products(mode, other.detach())
-        if mode == ROWS:
-            total = total + (plain.block_stats(own, None, reduced) * mixed).sum()
-        else:  # adds nothing to the value, only the columns' gradient
-            total = (
-                total + (plain.block_stats(own - own.detach(), None, reduced) * mixed.detach().transpose(0, 1)).sum()
-            )
-        if isinstance(lines := problem.modes[mode], ModeWithFittedMargin):
-            totals = reduced[: len(phis[1 - mode])].sum(0)
-            total = total + (phis[mode] * lines.margin.outside_blocks(levels[mode], totals)).sum()
+def _log_likelihood(table: Table, eta: Tensor, sides: list[tuple[Tensor, Any]]) -> Tensor:
+    """Linear in each side's weights, so each side's gradient needs one product, with the other side held fixed.
+
+    ``sides`` holds the memberships and the drawn margins of the rows, and of the columns unless each is its own class.
+    """
+    forms = [margins.linear_form(*side, eta.shape[-1]) for margins, side in zip(table.margins, sides, strict=False)]
+    weights, mixed = [own.flatten(0, 1) for own, _ in forms], eta @ forms[ROWS][1][:, None]
+    if table.each:
+        view, rows, mixed = table.view(ROWS, ()), weights[ROWS], mixed.flatten(0, 1)
+        total = (view.sums(rows.detach()) * mixed).sum() + ((rows - rows.detach()) * view.dot(mixed.detach())).sum()
+        ones = eta.new_ones(1, table.data.shape[COLS])
+        return total + table.margins[ROWS].outside_blocks(*sides[ROWS], lambda: table.products(ROWS, ones)[0])
+    mixed = (mixed[:, None] @ forms[COLS][1][:, None]).transpose(1, 2).flatten(0, 1).flatten(1, 2)  # (P1 J1, P2 J2, S)
+    views = [View(side, Margins(), table.product(side, weights[1 - side].detach())) for side in (ROWS, COLS)]
+    total = (views[ROWS].sums(weights[ROWS]) * mixed).sum()
+    # This adds nothing to the value, only the columns' gradient.
+    total = total + (views[COLS].sums(weights[COLS] - weights[COLS].detach()) * mixed.detach().transpose(0, 1)).sum()
+    for side, view in enumerate(views):
+        totals = partial(view.reduced[: len(sides[1 - side][0])].sum, 0)
+        total = total + table.margins[side].outside_blocks(*sides[side], totals)
     return total

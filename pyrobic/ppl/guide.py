@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,15 @@ from pyro.nn import PyroParam
 from torch import Tensor
 from torch.distributions import constraints
 
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.counts import checked_phi
+from pyrobic.data.storage import ROWS
+from pyrobic.families.dirichlet import normalise
 from pyrobic.families.distributions import PathDerivative
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.ppl.model import Batch, BiclusterModel
+from pyrobic.model.counts import checked_phi
+from pyrobic.model.options import by_table
+from pyrobic.model.problem import side_of
+from pyrobic.model.state import Members, State
+from pyrobic.model.table import Table, axis_site
+from pyrobic.ppl.model import Batch, BiclusterModel, attribute, axis_attribute
 from pyrobic.ppl.module import LocalModule, local_parameters
 from pyrobic.randomness import seeded
 
@@ -39,14 +43,13 @@ class MeanFieldGuide(LocalModule):
     model
         The model to guide.
     phi1, phi2
-        Starting memberships (lines, classes), or labels. By default they are drawn at random from ``seed``.
+        Starting memberships (lines, classes), or labels. By default they are drawn at random from ``seed``. With
+        several tables, ``phi2`` is a dict by table.
     autoguide
         A Pyro autoguide class, or a function of the same signature, for the continuous global sites. By default the
         plain model gets the factors that CAVI uses, and an extended model gets ``AutoNormal``.
     """
 
-    pi1_posterior: Any
-    pi2_posterior: Any
     path_derivative = False
     """Whether gradients reach the conjugate factors only through their draws. That suits the plain ELBO alone."""
 
@@ -58,29 +61,34 @@ class MeanFieldGuide(LocalModule):
         *,
         autoguide: Callable[..., Any] | None = None,
         seed: int = 0,
-        _values: tuple[Sequence[Any], Sequence[Tensor], Tensor] | None = None,
+        _state: State | None = None,
     ) -> None:
         super().__init__()
         vars(self)["model"] = model  # not a submodule: its parameters are its own
-        members, pis, params = _values or _step_three(model, (phi1, phi2), seed)  # laid out as CAVI holds them
-        family = model.family
+        problem, state = model.problem, _state or _step_three(model, phi1, phi2, seed)
         self.auto: Any = None
-        for mode, (phi, q) in enumerate(members):
-            setattr(self, f"logits{mode + 1}", PyroParam(phi.T.log().clamp_min(LEAST_LOGIT).contiguous()))
-            if mode in model.margins and (margin := model.margins[mode][0]).fitted:
-                setattr(self, f"margin{mode + 1}", PyroParam(q.contiguous().clone(), margin.constraint))
-        start = {}
-        if family.bayesian:
-            start = {"theta": family.theta(params), "pi1": pis[0] / pis[0].sum(), "pi2": pis[1] / pis[1].sum()}
+        for axis in problem.inferred:
+            logits = state.axes[axis].phi.T.log().clamp_min(LEAST_LOGIT).contiguous()
+            setattr(self, axis_attribute("logits", problem, axis), PyroParam(logits))
+        for table in problem.tables:
+            for side, own in table.fitted_margins.items():
+                params = table.lines(state.members, side)[1].contiguous().clone()
+                setattr(self, attribute(f"margin{side + 1}", table), PyroParam(params, own.prior.constraint))
+        start, posteriors = {}, {}
+        if problem.has_prior:
+            for table, (params, *_) in zip(problem.tables, state.blocks, strict=True):
+                start[table.site("theta")] = table.estimator.theta(params)
+                posteriors[attribute("theta", table)] = PyroParam(params.clone(), table.estimator.constraint)
+            for axis in problem.inferred:
+                start[axis_site(problem.tables, axis, "pi")] = normalise(pi := state.axes[axis].pi)
+                posteriors[axis_attribute("pi", problem, axis)] = PyroParam(pi.clone(), constraints.positive)
         else:
-            model.set_estimates(params, *pis)
+            model.set_estimates(state)
         with seeded(0), poutine.block():
             sites = poutine.trace(model).get_trace(only_globals=True).stochastic_nodes
         if autoguide is None and set(sites) == set(start) and not model.overrides("block_parameters"):
-            if family.bayesian:
-                self.theta_posterior = PyroParam(params.clone(), family.posterior_constraint)
-                self.pi1_posterior = PyroParam(pis[ROWS].clone(), constraints.positive)
-                self.pi2_posterior = PyroParam(pis[COLS].clone(), constraints.positive)
+            for name, parameter in posteriors.items():
+                setattr(self, f"{name}_posterior", parameter)
         elif sites:
             with local_parameters():
                 self.auto = (autoguide or AutoNormal)(partial(model, only_globals=True), init_loc_fn=_init_to(start))
@@ -88,23 +96,27 @@ class MeanFieldGuide(LocalModule):
                 self(only_globals=True)  # an autoguide makes its parameters in its first call
 
     def forward(self, batch: Batch = None, only_globals: bool = False) -> Any:
-        model, family = self.model, self.model.family
+        problem = self.model.problem
         if self.auto is not None:
             self.auto()
-        elif family.bayesian:
-            pyro.sample("theta", self._factor(family.posterior, family.clamp(self.theta_posterior)).to_event(2))
-            pyro.sample("pi1", self._factor(dist.Dirichlet, self.pi1_posterior))
-            pyro.sample("pi2", self._factor(dist.Dirichlet, self.pi2_posterior))
+        elif problem.has_prior:
+            for table in problem.tables:
+                params = table.estimator.clamp(getattr(self, f"{attribute('theta', table)}_posterior"))
+                pyro.sample(table.site("theta"), self._factor(table.family.posterior.distribution, params).to_event(2))
+            for axis in problem.inferred:
+                concentration = getattr(self, f"{axis_attribute('pi', problem, axis)}_posterior")
+                pyro.sample(axis_site(problem.tables, axis, "pi"), self._factor(dist.Dirichlet, concentration))
         if only_globals:
-            return [(self.logits(mode), self.margin_q(mode)) for mode in (ROWS, COLS)]
-        for mode, plate in enumerate(model.plates(batch)):
-            with plate as lines:
-                lines = lines[:, None] if mode == ROWS else lines
-                z = pyro.sample(
-                    f"z{mode + 1}", dist.Categorical(logits=self.logits(mode)[lines]), infer={"enumerate": "parallel"}
-                )
-                if mode in model.margins:
-                    pyro.sample(MARGIN_SITES[mode], self.margin_distribution(mode, self.margin_q(mode), z, lines))
+            return {axis: (self.logits(axis), self.margins(axis)) for axis in problem.inferred}
+        plates = self.model.plates(batch)
+        for axis in problem.inferred:
+            with plates[axis] as lines:
+                lines, side = lines[:, None] if axis == ROWS else lines, side_of(axis)
+                memberships = dist.Categorical(logits=self.logits(axis)[lines])
+                z = pyro.sample(axis_site(problem.tables, axis, "z"), memberships, infer={"enumerate": "parallel"})
+                for table, params in zip(problem.tables_on(axis), self.margins(axis), strict=True):
+                    if params is not None:
+                        pyro.sample(table.margin_site(side), self.margin_distribution(table, side, params, z, lines))
         return None
 
     @property
@@ -113,30 +125,46 @@ class MeanFieldGuide(LocalModule):
         return self.logits(ROWS).softmax(-1)
 
     @property
-    def phi2(self) -> Tensor:
-        """The columns' memberships, (m2, J2)."""
-        return self.logits(COLS).softmax(-1)
+    def phi2(self) -> Any:
+        """The columns' memberships, (m2, J2). With several tables, a dict for those whose classes are inferred."""
+        tables = self.model.problem.tables
+        phis = {table.name: self.logits(table.number + 1).softmax(-1) for table in tables if not table.each}
+        return phis if len(tables) > 1 else phis.get(tables[0].name)
 
     @torch.no_grad()
-    def members(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Copies of each mode's memberships (J, lines) and margins."""
-        margins = [self.margin_q(mode) for mode in (ROWS, COLS)]
-        return [(self.logits(mode).T.softmax(0), None if q is None else q.clone()) for mode, q in enumerate(margins)]
+    def members(self) -> list[Members]:
+        """Copies of each axis's memberships (J, lines) and margins."""
+        members = [self.model.problem.members(axis) for axis in range(len(self.model.counts))]
+        for axis in self.model.problem.inferred:
+            members[axis] = Members(self.logits(axis).T.softmax(0), self.margins(axis)).map(Tensor.clone)
+        return members
 
-    def logits(self, mode: int) -> Tensor:
-        logits = getattr(self, f"logits{mode + 1}")
-        return self.model.problem.modes[mode].pin(logits.T).T.clamp_min(10 * LEAST_LOGIT)
+    def holder(self, name: str, ending: str = "") -> tuple[Any, str]:
+        """The module and the attribute that hold theta or pi in the plain model: its estimate, or its posterior."""
+        return (self, f"{name}_posterior{ending}") if self.model.problem.has_prior else (self.model, name + ending)
 
-    def margin_q(self, mode: int) -> Any:
-        if mode in self.model.margins and self.model.margins[mode][0].fitted:
-            return getattr(self, f"margin{mode + 1}")
-        return self.model.problem.modes[mode].first_q(self.logits(mode).T)
+    def logits(self, axis: int) -> Tensor:
+        logits = getattr(self, axis_attribute("logits", self.model.problem, axis))
+        return self.model.problem.axes[axis].pin(logits.T).T.clamp_min(10 * LEAST_LOGIT)
 
-    def margin_distribution(self, mode: int, q: Tensor, classes: Tensor, lines: Tensor) -> Any:
+    def margins(self, axis: int) -> tuple[Any, ...]:
+        """The params of the margins of each table on an axis."""
+        side, like = (
+            side_of(axis),
+            torch.empty(self.model.counts[axis], self.model.problem.axes[axis].size, device="meta"),
+        )
+        return tuple(
+            getattr(self, attribute(f"margin{side + 1}", table))
+            if side in table.fitted_margins
+            else table.margins[side].start(like)
+            for table in self.model.problem.tables_on(axis)
+        )
+
+    def margin_distribution(self, table: Table, side: int, params: Tensor, classes: Tensor, lines: Tensor) -> Any:
         """The margins of these lines, given that they are in these classes."""
-        margin = self.model.margins[mode][0]
-        mean, variance = (moment[classes, lines] for moment in margin.moments(q))
-        return self._factor(margin.posterior, mean, variance) if self.model.family.bayesian else dist.Delta(mean)
+        prior = table.held_margins[side].prior
+        moments = [moment[classes, lines] for moment in prior.moments(params)]
+        return self._factor(prior.posterior, *moments) if self.model.problem.has_prior else prior.posterior(*moments)
 
     def _factor(self, make: Callable[..., Any], *parameters: Tensor) -> Any:
         if not self.path_derivative:
@@ -144,14 +172,20 @@ class MeanFieldGuide(LocalModule):
         return PathDerivative(make(*parameters), make(*(parameter.detach() for parameter in parameters)))
 
 
-def _step_three(model: BiclusterModel, given: Sequence[Any], seed: int) -> tuple[list, list[Tensor], Tensor]:
-    problem, rng, members = model.problem, np.random.default_rng(seed), []
-    for mode, (phi, size, count) in enumerate(zip(given, model.shape, model.n_classes, strict=True)):
-        phi = rng.dirichlet(np.ones(count), size) if phi is None else phi
-        phi = problem.tensor(checked_phi(phi, size, count, f"phi{mode + 1}").T)
-        members.append((phi, problem.modes[mode].first_q(phi)))
-    pis = [problem.proportions(phi) for phi, _ in members]
-    return members, pis, problem.family.update(problem.block_stats(*members))
+def _step_three(model: BiclusterModel, phi1: Any, phi2: Any, seed: int) -> State:
+    problem, rng, given = (
+        model.problem,
+        np.random.default_rng(seed),
+        [phi1, *by_table(phi2, list(model.tables), "phi2")],
+    )
+    members = [problem.members(axis) for axis in range(len(given))]
+    for axis in problem.inferred:
+        size, count = problem.axes[axis].size, model.counts[axis]
+        phi = rng.dirichlet(np.ones(count), size) if given[axis] is None else given[axis]
+        members[axis] = problem.members(
+            axis, problem.tensor(checked_phi(phi, size, count, f"phi{side_of(axis) + 1}").T)
+        )
+    return problem.start(members)
 
 
 def _init_to(values: dict[str, Tensor]) -> Callable[[Any], Tensor]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -16,34 +17,51 @@ from pyro.ops.indexing import Vindex
 from torch import Tensor
 from torch.distributions import constraints
 
-from pyrobic.data.data import as_data
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families.counts import fixed_counts
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.modes import margins_of
-from pyrobic.families.problem import Problem, make_problem
+from pyrobic.families.base import BaseFamily
+from pyrobic.model.building import make_problem
+from pyrobic.model.counts import count_ranges, fixed_counts
+from pyrobic.model.dataset import as_dataset
+from pyrobic.model.problem import Problem, side_of
+from pyrobic.model.state import State
+from pyrobic.model.table import Table, axis_site
 from pyrobic.ppl.module import LocalModule, local_parameters
 
 MAX_ENUMERATED = 1 << 26
 """The most pairs of a cell and a block in one call. With their gradients they take several gigabytes."""
 
 Batch = Sequence[int | Tensor | None] | None
-"""For rows and for columns: how many to draw at random, which to take, or None for all."""
+"""For the rows and for the columns, or each table's: how many to draw at random, which to take, or None for all."""
+
+HOOKS = ("block_parameters", "class_probabilities", "cell_likelihood")
+"""The methods that an extension overrides."""
 
 
 class Globals(NamedTuple):
-    theta: Tensor
-    pi: tuple[Tensor, Tensor]
+    theta: list[Tensor]  # of each table
+    pi: dict[int, Tensor]  # of each axis whose classes are inferred
+
+
+class TableInfo(NamedTuple):
+    """What an extension needs to know of one table."""
+
+    family: BaseFamily
+    n_classes: tuple[int, int]
+    shape: tuple[int, int]
+    site: Callable[[str], str]
 
 
 class BiclusterModel(LocalModule):
     """Rows and columns have classes, and each cell depends on the block that it falls in.
 
     The sites are ``theta``, ``pi1`` and ``pi2`` (parameters when ``prior=None``), ``z1`` and ``row_margin`` in the
-    plate ``rows``, ``z2`` and ``col_margin`` in the plate ``cols``, and ``y`` in both. All are in float64.
+    plate ``rows``, ``z2`` and ``col_margin`` in the plate ``cols``, and ``y`` in both. All are in float64. With several
+    tables, all but ``pi1``, ``z1`` and ``rows`` end in the table's name, as in ``theta_genes``. Where each column is
+    its own class there is no ``pi2`` and no ``z2``.
 
     To extend the model, override ``block_parameters``, ``class_probabilities`` or ``cell_likelihood``. Declare any
-    further global variable as a ``pyro.nn.PyroSample``, or sample it in one of the first two.
+    further global variable as a ``pyro.nn.PyroSample``, or sample it in one of the first two. With several tables,
+    the three also get the name of a ``table``.
 
     Parameters
     ----------
@@ -53,103 +71,134 @@ class BiclusterModel(LocalModule):
     Attributes
     ----------
     family
-        The family, set to the scale of the data.
+        The family, set to the scale of the data. With several tables, a dict of them.
     n_classes, shape
-        The class counts and the shape of the data.
+        The class counts and the shape of the data, over all tables.
+    tables
+        By name, each table's ``family``, ``n_classes`` and ``shape``, and a function that names its ``site``.
     """
-
-    theta: Any
-    pi1: Any
-    pi2: Any
 
     def __init__(
         self, data: Any, family: Any, n_classes: Any, *, exposure: Any = None, unlisted: Any = None, **options: Any
     ) -> None:
         super().__init__()
-        bound = isinstance(data, Problem)  # `pyrobic.fit` has checked its arguments already
-        self.problem = data if bound else make_problem(as_data(data, exposure, unlisted), family, **options)
-        self.family, self.shape = self.problem.family, self.problem.data.shape
-        self.n_classes = fixed_counts(n_classes, self.shape)
-        self.margins = margins_of(self.problem.modes)
-        self._all_cells: tuple[Tensor, Tensor, Tensor | None] | None = None
-        if not self.family.bayesian:
-            pi1, pi2 = (self.problem.tensor(np.full(count, 1 / count)) for count in self.n_classes)
-            whole = self.problem.block_stats(*(self.problem.one_class(mode) for mode in (ROWS, COLS)))
-            self.set_estimates(self.family.update(whole.expand(*self.n_classes, -1)), pi1, pi2)
+        if isinstance(data, Problem):  # `pyrobic.fit` has checked its arguments, and gives a count for each axis
+            self.problem, counts = data, tuple(n_classes)
+        else:
+            dataset = as_dataset(data, family, exposure, unlisted)
+            self.problem = make_problem(dataset, n_classes, **options)
+            sizes = [axis.size for axis in self.problem.axes]
+            counts = fixed_counts(count_ranges(n_classes, dataset.names, sizes), n_classes)
+        problem, self.counts = self.problem, self.problem.n_classes(counts)
+        self.tables = {
+            table.name: TableInfo(table.family, (counts[ROWS], count), table.data.shape, table.site)
+            for table, count in zip(problem.tables, self.counts[1:], strict=True)
+        }
+        self.family, self.n_classes = problem.family, (counts[ROWS], sum(self.counts[1:]))
+        self.shape = (problem.axes[ROWS].size, sum(axis.size for axis in problem.axes[1:]))
+        self._all_cells: dict[int, tuple[Tensor, Tensor, Tensor | None]] = {}
+        for hook in self.overrides(*HOOKS) if len(self.tables) > 1 else ():
+            if "table" not in inspect.signature(getattr(self, hook)).parameters:
+                raise ValueError(f"data has several tables, so {type(self).__name__}.{hook} must take table=None")
+        if not problem.has_prior:
+            members = [problem.members(axis) for axis in range(len(problem.axes))]
+            for axis in problem.inferred:
+                members[axis] = problem.members(axis, members[axis].phi.expand(counts[axis], -1) / counts[axis])
+            self.set_estimates(problem.start(members))
 
     def forward(self, batch: Batch = None, only_globals: bool = False) -> Any:
-        """Run the model, on all cells or on a minibatch of rows and columns, and return the cells."""
+        """Run the model, on all cells or on a minibatch, and return the cells: with several tables, a dict of them."""
         for name in self._pyro_samples:  # sampled here, outside the plates
             getattr(self, name)
-        theta = self.block_parameters().double()
-        pi = (self.class_probabilities(ROWS).double(), self.class_probabilities(COLS).double())
+        problem = self.problem
+        theta = [self.block_parameters(**_named(table)).double() for table in problem.tables]
+        pi = {ROWS: self.class_probabilities(ROWS).double()}
+        for axis in problem.inferred[1:]:
+            pi[axis] = self.class_probabilities(COLS, **_named(problem.tables[axis - 1])).double()
         if only_globals:
             return Globals(theta, pi)
-        row_plate, col_plate = self.plates(batch)
-        with row_plate as rows:
-            z1 = pyro.sample("z1", dist.Categorical(of_lines(pi[ROWS], rows[:, None])))
-            levels = self._sample_margin(ROWS)
-        with col_plate as cols:
-            z2 = pyro.sample("z2", dist.Categorical(of_lines(pi[COLS], cols)))
-            levels += self._sample_margin(COLS)
-        self._check_size(z1, z2, len(rows) * len(cols))
-        y, observed, exposure = self.cells(rows, cols)
-        blocks = Vindex(theta)[(..., z1, z2) + (slice(None),) * len(self.family.event_shape)]
-        with row_plate, col_plate:
-            cell = self.cell_distribution(blocks, rows[:, None], cols[None, :], exposure, levels)
-            return pyro.sample("y", cell.mask(observed), obs=y)
+        plates, lines, z = self.plates(batch), [], []
+        margins: list[list[Tensor]] = [[] for _ in problem.tables]
+        for axis, plate in enumerate(plates):
+            with plate as taken:
+                lines.append(taken if axis else taken[:, None])
+                z.append(lines[axis])
+                if axis in pi:
+                    prior = dist.Categorical(of_lines(pi[axis], lines[axis]))
+                    z[axis] = pyro.sample(axis_site(problem.tables, axis, "z"), prior)
+                for table in problem.tables_on(axis):
+                    if own := table.held_margins.get(side_of(axis)):
+                        margins[table.number] += [
+                            pyro.sample(table.margin_site(side_of(axis)), own.prior.distribution())
+                        ]
+        drawn = {}
+        for table in problem.tables:
+            rows, cols, z2 = lines[ROWS], lines[table.number + 1], z[table.number + 1]
+            _check_size(table, z[ROWS], z2, len(rows) * len(cols))
+            y, observed, exposure = self.cells(table, rows[:, 0], cols)
+            blocks = Vindex(theta[table.number])[(..., z[ROWS], z2) + (slice(None),) * len(table.family.event_shape)]
+            with plates[ROWS], plates[table.number + 1]:
+                cell = self.cell_distribution(table, blocks, rows, cols[None, :], exposure, margins[table.number])
+                drawn[table.name] = pyro.sample(table.site("y"), cell.mask(observed), obs=y)
+            if table.log_jacobian:  # its cells are standardised
+                pyro.factor(table.site("units"), problem.tensor(table.log_jacobian)[0])
+        return drawn if len(drawn) > 1 else drawn.popitem()[1]
 
-    def block_parameters(self) -> Tensor:
+    def block_parameters(self, table: str | None = None) -> Tensor:
         """Sample the site ``theta``, of shape (J1, J2) or (J1, J2, components)."""
-        if not self.family.bayesian:
-            return self.family.clamp(self.theta)
-        return pyro.sample("theta", self.family.prior(self.problem.backend.device).expand(self.n_classes).to_event(2))
+        own = self._table(table)
+        if not self.problem.has_prior:
+            return own.estimator.clamp(getattr(self, attribute("theta", own)))
+        prior = own.family.posterior.prior(self.problem.device)
+        return pyro.sample(own.site("theta"), prior.expand(self.tables[own.name].n_classes).to_event(2))
 
-    def class_probabilities(self, mode: int) -> Tensor:
+    def class_probabilities(self, mode: int, table: str | None = None) -> Tensor:
         """The prior class probabilities of the rows (``mode`` 0) or the columns (1): (J,), or (lines, J)."""
-        name = f"pi{mode + 1}"
-        if not self.family.bayesian:
-            return getattr(self, name)
-        concentration = self.problem.tensor(np.full(self.n_classes[mode], self.problem.pi_prior))
-        return pyro.sample(name, dist.Dirichlet(concentration))
+        problem, axis = self.problem, self._table(table).number + 1 if mode else ROWS
+        if not problem.has_prior:
+            return getattr(self, axis_attribute("pi", problem, axis))
+        concentration = problem.tensor(np.full(self.counts[axis], problem.axes[axis].prior.concentration))
+        return pyro.sample(axis_site(problem.tables, axis, "pi"), dist.Dirichlet(concentration))
 
-    def cell_likelihood(self, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None) -> Any:
+    def cell_likelihood(
+        self, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None, table: str | None = None
+    ) -> Any:
         """The distribution of the cells at ``rows`` and ``cols``, whose blocks have ``theta``. All four broadcast."""
-        return self.family.likelihood(theta, exposure)
+        return self._table(table).family.likelihood(theta, exposure)
 
     def cell_distribution(
-        self, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None, levels: Sequence[Tensor]
+        self, table: Any, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None, margins: Sequence[Tensor]
     ) -> Any:
         """``cell_likelihood`` after these values of the margins have acted."""
-        for level, (margin, _) in zip(levels, self.margins.values(), strict=True):
-            theta, exposure = margin.apply(theta, exposure, level)
-        return self.cell_likelihood(theta, rows, cols, exposure)
+        for margin in margins:
+            theta, exposure = table.family.with_margin(theta, exposure, margin)
+        return self.cell_likelihood(theta, rows, cols, exposure, **_named(table))
 
-    @property
-    def terms_in_block(self) -> int:
-        """The memory that a cell takes in one block, against a simple family's. The gradient holds every level."""
-        return 1 + self.family.n_free // 4
-
-    def plates(self, batch: Batch) -> tuple[Any, Any]:
-        def plate(name: str, size: int, lines: int | Tensor | None, dim: int) -> Any:
+    def plates(self, batch: Batch) -> list[Any]:
+        """The plate of each axis."""
+        problem, plates = self.problem, []
+        rows, *cols = (None, None) if batch is None else batch
+        names = ["rows", *(table.site("cols") for table in problem.tables)]
+        taken = [rows, *(cols * len(problem.tables) if len(cols) == 1 else cols)]
+        for axis, (name, lines) in enumerate(zip(names, taken, strict=True)):
             chosen: Any = {"subsample" if isinstance(lines, Tensor) else "subsample_size": lines}
-            return pyro.plate(name, size, dim=dim, device=str(self.problem.backend.device), **chosen)
+            size, dim = problem.axes[axis].size, side_of(axis) - 2
+            plates.append(pyro.plate(name, size, dim=dim, device=str(problem.device), **chosen))
+        return plates
 
-        rows, cols = (None, None) if batch is None else batch
-        return plate("rows", self.shape[ROWS], rows, -2), plate("cols", self.shape[COLS], cols, -1)
-
-    def cells(self, rows: Tensor, cols: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def cells(self, table: Table, rows: Tensor, cols: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The values of these rows and columns, which of them are observed, and their exposures."""
-        everything = all(torch.equal(i.cpu(), torch.arange(n)) for i, n in zip((rows, cols), self.shape, strict=True))
-        if everything and self._all_cells is not None:
-            return self._all_cells
-        data, device, grid = self.problem.data, self.problem.backend.device, np.ix_(rows.tolist(), cols.tolist())
+        data, device = table.data, self.problem.device
+        everything = all(torch.equal(i.cpu(), torch.arange(n)) for i, n in zip((rows, cols), data.shape, strict=True))
+        if everything and table.number in self._all_cells:
+            return self._all_cells[table.number]
+        grid = np.ix_(rows.tolist(), cols.tolist())
         y, t = data.cells.at(*grid), data.exposure_at(*grid)
         observed = ~np.isnan(y) if t is None else ~np.isnan(y) & (t > 0)
         exposure = None if t is None else self.problem.tensor(np.where(observed, t, 1.0))
-        cells = self.family.observations(y).to(device), torch.as_tensor(observed, device=device), exposure
+        cells = table.family.observations(y).to(device), torch.as_tensor(observed, device=device), exposure
         if everything:
-            self._all_cells = cells
+            self._all_cells[table.number] = cells
         return cells
 
     @contextmanager
@@ -162,24 +211,45 @@ class BiclusterModel(LocalModule):
         """Those of ``methods`` that differ from this class's own."""
         return [m for m in methods if getattr(getattr(self, m), "__func__", None) is not getattr(BiclusterModel, m)]
 
-    def set_estimates(self, theta: Tensor, pi1: Tensor, pi2: Tensor) -> None:
+    def set_estimates(self, state: State) -> None:
         """With ``prior=None``, set the parameters."""
-        self.theta = PyroParam(theta.clone(), self.family.theta_constraint)
-        self.pi1 = PyroParam(pi1.clamp_min(1e-300), constraints.simplex)
-        self.pi2 = PyroParam(pi2.clamp_min(1e-300), constraints.simplex)
+        for table, blocks in zip(self.problem.tables, state.blocks, strict=True):
+            setattr(self, attribute("theta", table), PyroParam(blocks.params.clone(), table.estimator.constraint))
+        for axis in self.problem.inferred:
+            pi = PyroParam(state.axes[axis].pi.clamp_min(1e-300), constraints.simplex)
+            setattr(self, axis_attribute("pi", self.problem, axis), pi)
 
-    def _sample_margin(self, mode: int) -> list[Tensor]:
-        if mode not in self.margins:
-            return []
-        return [pyro.sample(MARGIN_SITES[mode], self.margins[mode][0].prior())]
+    def _table(self, name: str | None) -> Table:
+        if name is None and len(self.tables) > 1:
+            raise ValueError(f"data has several tables, so pass table on to super(): one of {list(self.tables)}")
+        return self.problem.tables[0 if name is None else list(self.tables).index(name)]
 
-    def _check_size(self, z1: Tensor, z2: Tensor, n_cells: int) -> None:
-        size = n_cells * torch.broadcast_shapes(z1.shape, z2.shape)[:-2].numel() * self.terms_in_block
-        if size > MAX_ENUMERATED:
-            raise ValueError(
-                f"this call needs {size:,} likelihood terms at once, past the limit of {MAX_ENUMERATED:,}: "
-                "use pyrobic.FactoredELBO, or pass a smaller batch=(rows, columns) to the model and the guide"
-            )
+
+def attribute(name: str, table: Table) -> str:
+    """The attribute of a module that holds one of a table's parameters. A table's name may not suit an attribute."""
+    return f"{name}_{table.number}" if table.suffix else name
+
+
+def axis_attribute(name: str, problem: Problem, axis: int) -> str:
+    return f"{name}1" if axis == ROWS else attribute(f"{name}2", problem.tables[axis - 1])
+
+
+def terms_in_block(table: Table) -> int:
+    """The memory that a cell takes in one block, against a simple family's. The gradient holds every level."""
+    return 1 + table.family.n_free // 4
+
+
+def _named(table: Table) -> dict[str, str]:
+    return {"table": table.name} if table.suffix else {}
+
+
+def _check_size(table: Table, z1: Tensor, z2: Tensor, n_cells: int) -> None:
+    size = n_cells * torch.broadcast_shapes(z1.shape, z2.shape)[:-2].numel() * terms_in_block(table)
+    if size > MAX_ENUMERATED:
+        raise ValueError(
+            f"this call needs {size:,} likelihood terms at once, past the limit of {MAX_ENUMERATED:,}: "
+            "use pyrobic.FactoredELBO, or pass a smaller batch=(rows, columns) to the model and the guide"
+        )
 
 
 def of_lines(probabilities: Tensor, lines: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
+from pyrobic.model.table import Table
 from pyrobic.ppl.guide import MeanFieldGuide
+from pyrobic.ppl.model import attribute, axis_attribute
 
 DRIFT, GROWTH, LEAST_RATE = 1.4, 2.0, 1e-4
 """A coordinate drifts if the sum of a round's steps exceeds ``DRIFT`` times the root of their summed squares.
@@ -54,9 +56,11 @@ class GuideAdam(PyroOptim):
     def __init__(
         self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float, depths: list[Tensor]
     ) -> None:
-        """``depths`` lower the bound on each logit of each mode."""
+        """``depths`` lower the bound on each logit of each axis whose classes are inferred."""
         super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
-        self.logits, self.least_logit = [guide.logits1_unconstrained, guide.logits2_unconstrained], least_logit
+        problem, self.least_logit = guide.model.problem, least_logit
+        names = [axis_attribute("logits", problem, axis) for axis in problem.inferred]
+        self.logits = [getattr(guide, f"{name}_unconstrained") for name in names]
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
         self.guide, self.depths, self.n_steps = guide, depths, 0
         self.coordinates = [Coordinates(p, logit_rate if p in set(self.logits) else rate) for p in self.sums]
@@ -90,12 +94,11 @@ class GuideAdam(PyroOptim):
             one.most_rate *= factor
 
     @torch.no_grad()
-    def move_level(self, mode: int, move: Tensor) -> None:
-        """Move each class's level (J,), in unconstrained units, from its blocks to its margins."""
-        model, guide = self.guide.model, self.guide
-        theta = guide.theta_posterior_unconstrained if model.family.bayesian else model.theta_unconstrained
-        getattr(guide, f"margin{mode + 1}_unconstrained")[0] += move[:, None]
-        theta.view(*model.n_classes, -1)[..., 0] += model.family.level_direction * move.unsqueeze(1 - mode)
+    def move_baselines(self, table: Table, side: int, move: Tensor) -> None:
+        """Move each class's baseline (J,), in unconstrained units, from its blocks to its margins."""
+        theta = getattr(*self.guide.holder(attribute("theta", table), "_unconstrained"))
+        getattr(self.guide, attribute(f"margin{side + 1}", table) + "_unconstrained")[0] += move[:, None]
+        theta.view(*theta.shape[:2], -1)[..., 0] += table.estimator.baseline_direction * move.unsqueeze(1 - side)
 
     @torch.no_grad()
     def bound_logits(self, least: float) -> None:
@@ -105,8 +108,10 @@ class GuideAdam(PyroOptim):
 
 def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
     """The directions that narrow a posterior and keep its mean. They lie in a ravine, which Adam cannot follow."""
-    family = guide.model.family
-    if guide.auto is not None or not (family.bayesian and family.conjugate_prior):
+    problem = guide.model.problem
+    if guide.auto is not None or not problem.has_prior:
         return []
-    pis = [(pi, [1.0]) for pi in (guide.pi1_posterior_unconstrained, guide.pi2_posterior_unconstrained)]
-    return [(guide.theta_posterior_unconstrained, family.concentration_direction), *pis]
+    conjugate = [table for table in problem.tables if table.family.conjugate]
+    directions = {attribute("theta", table): table.family.posterior.concentration_direction for table in conjugate}
+    directions |= {axis_attribute("pi", problem, axis): [1.0] for axis in problem.inferred if conjugate}
+    return [(getattr(*guide.holder(name, "_unconstrained")), direction) for name, direction in directions.items()]

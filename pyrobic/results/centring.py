@@ -1,7 +1,7 @@
-"""Dividing level between theta and the margins, so that the margins hold all of it and theta the pattern.
+"""Dividing baselines between theta and the margins, so that the margins hold all of them and theta the pattern.
 
 The likelihood is the same if a class's blocks are halved and its margins doubled. Inference leaves that division to
-the priors. All that users see is moved to the one division in which every class has the same level in theta.
+the priors. All that users see is moved to the one division in which every class has the same baseline in theta.
 """
 
 from __future__ import annotations
@@ -11,49 +11,46 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyrobic.families.modes import Mode, ModeWithFittedMargin
-from pyrobic.inference.state import State, facing
+from pyrobic.model.margins import FittedMargins
+from pyrobic.model.state import State, facing
+from pyrobic.model.table import TableModel
 
 
 @dataclass(frozen=True)
 class Centring:
-    """For each mode whose margins are fitted: the mode, and the level (J,) that moves out of each class's blocks."""
+    """For each side whose margins are fitted: those, and the baseline (J,) that moves out of each class's blocks."""
 
-    moves: dict[int, tuple[ModeWithFittedMargin, Tensor]]
+    moves: dict[int, tuple[FittedMargins, Tensor]]
 
     def theta(self, theta: Tensor) -> Tensor:
         """Values of theta (..., J1, J2, components), centred."""
-        for mode, (lines, level) in self.moves.items():
-            theta = lines.margin.without(theta, level.unsqueeze(1 - mode))
+        for side, (margins, baseline) in self.moves.items():
+            theta = margins.prior.without(theta, baseline.unsqueeze(1 - side))
         return theta
 
-    def margins(self, mode: int, values: Tensor, classes: Tensor) -> Tensor:
+    def margins(self, side: int, values: Tensor, classes: Tensor) -> Tensor:
         """Margins of lines that are in these classes, centred."""
-        if mode not in self.moves:
+        if side not in self.moves:
             return values
-        lines, level = self.moves[mode]
-        return lines.margin.combined(values, level.to(values)[classes.long()])
+        margins, baseline = self.moves[side]
+        return margins.prior.combined(values, baseline.to(values)[classes.long()])
 
     def stats(self, stats: Tensor) -> Tensor:
         """The blocks' statistics under the centred margins."""
-        for mode, (lines, level) in self.moves.items():
-            stats = facing(mode, lines.moved(facing(mode, stats), level / lines.margin.unit))
+        for side, (margins, baseline) in self.moves.items():
+            stats = facing(side, margins.moved(facing(side, stats), baseline / margins.prior.unit))
         return stats
 
 
-def find_centring(modes: tuple[Mode, Mode], state: State, theta: Tensor) -> Centring:
-    """The levels of the classes, from the model with margins and one block, fitted to the table of blocks."""
-    fitted = {mode: lines for mode, lines in enumerate(modes) if isinstance(lines, ModeWithFittedMargin)}
-    if not fitted:
-        return Centring({})
-    margin, means = next(iter(fitted.values())).margin, theta.reshape(*state.n_classes, -1)[..., 0]
-    weights = margin.family.level_weights(theta) * torch.ones_like(means)
-    levels = margin.class_levels(weights * state.stats[..., 0], means, list(fitted))
-    moves = {}
-    for mode, lines in fitted.items():
-        phi, q = state.members[mode]
-        assert q is not None
-        shares = phi * weights.amax(1 - mode)[:, None]
-        average = (shares * margin.combined(lines.margin.moments(q)[0], levels[mode][:, None])).sum() / shares.sum()
-        moves[mode] = (lines, margin.combined(levels[mode], margin.inverse(average)))  # theta keeps the overall level
+def find_centring(table: TableModel, state: State, theta: Tensor) -> Centring:
+    """The baselines of the classes, from the model with margins and one block, fitted to the table of blocks."""
+    moves, means = {}, theta.reshape(*theta.shape[:2], -1)[..., 0]
+    for side, margins in table.fitted_margins.items():
+        prior, (phi, params) = margins.prior, table.lines(state.members, side)
+        weights = table.family.point.baseline_weights(theta) * torch.ones_like(means)
+        cells = weights * state.blocks[table.number].stats[..., 0]
+        baselines = prior.class_baselines(cells, means, list(table.fitted_margins))[side]
+        shares = phi * weights.amax(1 - side)[:, None]
+        average = (shares * prior.combined(prior.moments(params)[0], baselines[:, None])).sum() / shares.sum()
+        moves[side] = (margins, prior.combined(baselines, prior.inverse(average)))  # theta keeps the overall level
     return Centring(moves)

@@ -1,117 +1,94 @@
-"""A fit's estimates, as NumPy arrays and pandas tables."""
+"""A fit's estimates over all its tables, as NumPy arrays and pandas tables."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from pyrobic.data.data import Data
-from pyrobic.data.storage import COLS, ROWS
-from pyrobic.families import dirichlet
-from pyrobic.families.base import BaseFamily, tails
-from pyrobic.families.margins import MARGIN_SITES
-from pyrobic.families.modes import margins_of
-from pyrobic.families.problem import MARGINS, Problem
-from pyrobic.inference.bridge import to_pyro
-from pyrobic.inference.gibbs import LABEL_SITES
-from pyrobic.inference.state import State
-from pyrobic.results.centring import Centring, find_centring
-from pyrobic.results.record import Record
+from pyrobic.data.storage import ROWS
+from pyrobic.model.table import inferred_axes
+from pyrobic.results.partition import Partition
+from pyrobic.results.prediction import TablePredictor
 
 
-class Estimates:
-    """The attributes and tables of a ``Fit``."""
+class Estimates(Partition):
+    """The attributes and tables of a ``Fit``. With several tables, what belongs to one of them comes as a dict."""
 
-    def __init__(self, record: Record, data: Data | None) -> None:
-        self.record, self._data = record, data
+    table_type: type[TablePredictor] = TablePredictor
 
     @cached_property
-    def phi1(self) -> np.ndarray:
-        """The probability of each row class for each row, (m1, J1)."""
-        return _array(self.state.sides[ROWS].phi.T)
+    def tables(self) -> dict[str, Any]:
+        """Each table's part of the fit, by its name."""
+        return {table.name: self.table_type(self.record, self._data, table.number) for table in self.record.tables}
 
     @cached_property
     def phi2(self) -> np.ndarray:
-        """The probability of each column class for each column, (m2, J2)."""
-        return _array(self.state.sides[COLS].phi.T)
-
-    @cached_property
-    def row_labels(self) -> np.ndarray:
-        """Each row's most probable class, from 0. After a search, class 0 is the largest."""
-        return self.phi1.argmax(1)
+        """The probability of each column class for each column, (m2, J2). It is 0 outside the column's table."""
+        if len(self.parts) == 1:
+            return self.parts[0].phi2
+        phi = np.zeros((self.shape[1], self.n_classes[1]))
+        for part, columns, first in zip(self.parts, self.record.layout.columns, self.first_classes, strict=True):
+            phi[columns, first : first + part.n_classes[1]] = part.phi2
+        return phi
 
     @cached_property
     def col_labels(self) -> np.ndarray:
-        """Each column's most probable class."""
-        return self.phi2.argmax(1)
+        """Each column's most probable class. The classes are numbered through the tables, in their order."""
+        return self.by_column(
+            [part.col_labels + first for part, first in zip(self.parts, self.first_classes, strict=True)]
+        )
 
-    @cached_property
-    def theta(self) -> np.ndarray:
+    @property
+    def theta(self) -> Any:
         """The blocks' parameters, (J1, J2) or (J1, J2, components): posterior means under a prior.
 
         With margins it holds the pattern alone: each class's level is in its members' margins.
         """
-        return _array(self.centring.theta(self.model_theta))
-
-    @cached_property
-    def pi1(self) -> np.ndarray:
-        """The proportions of the row classes."""
-        return _array(self._mean("pi1", dirichlet.normalise(self.state.sides[ROWS].pi)))
+        return self.by_table(lambda part: part.theta)
 
     @cached_property
     def pi2(self) -> np.ndarray:
         """The proportions of the column classes."""
-        return _array(self._mean("pi2", dirichlet.normalise(self.state.sides[COLS].pi)))
+        return np.concatenate([part.pi2 * (part.shape[1] / self.shape[1]) for part in self.parts])
 
     @property
-    def row_margins(self) -> np.ndarray | None:
+    def row_margins(self) -> Any:
         """Each row's factor or offset, if the fit has row margins."""
-        return self._levels(ROWS)
+        return self.by_table(lambda part: part.row_margins)
 
     @property
-    def col_margins(self) -> np.ndarray | None:
+    def col_margins(self) -> Any:
         """Each column's factor or offset, if the fit has column margins."""
-        return self._levels(COLS)
-
-    @cached_property
-    def row_names(self) -> list[Any]:
-        """The rows' names, or their numbers if they have none."""
-        return self.record.index(ROWS).tolist()
-
-    @cached_property
-    def col_names(self) -> list[Any]:
-        """The columns' names, or their numbers if they have none."""
-        return self.record.index(COLS).tolist()
+        return self.by_table(lambda part: part.col_margins)
 
     @property
     def n_classes(self) -> tuple[int, int]:
-        """The numbers of row and column classes."""
-        return self.state.n_classes
+        """The numbers of row classes, and of column classes in all tables together."""
+        return self.state.counts[ROWS], sum(part.n_classes[1] for part in self.parts)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the data."""
-        return self.record.modes[ROWS].size, self.record.modes[COLS].size
+        return self.record.layout.shape
 
     @property
-    def family(self) -> BaseFamily:
+    def family(self) -> Any:
         """The family, with its ``name`` and its prior's hyperparameters in ``hyper``."""
-        return self.record.family
+        return self.by_table(lambda part: part.family)
 
     @property
-    def levels(self) -> list[Any] | None:
+    def levels(self) -> Any:
         """The levels of categorical data, in the order of theta's last dimension."""
-        return self.family.levels
+        return self.by_table(lambda part: part.levels)
 
     @property
-    def margins(self) -> str | None:
+    def margins(self) -> Any:
         """The ``margins`` argument of the fit."""
-        return next(name for name, modes in MARGINS.items() if modes == list(margins_of(self.record.modes)))
+        return self.by_table(lambda part: part.margins)
 
     @property
     def elbo(self) -> float:
@@ -151,13 +128,7 @@ class Estimates:
     @cached_property
     def draws(self) -> dict[str, np.ndarray]:
         """For Gibbs and for an extended model, draws of each site as (chain, draw, ...). Otherwise empty."""
-        draws = dict(self.record.outcome.draws)
-        if draws and self.centring.moves:
-            draws["theta"] = self._centred(draws["theta"])
-            for mode, sites in enumerate(zip(MARGIN_SITES, LABEL_SITES, strict=True)):
-                if sites[0] in draws:
-                    draws[sites[0]] = self.centring.margins(mode, *(torch.tensor(draws[at]) for at in sites)).numpy()
-        return draws
+        return self.record.outcome.draws | {site: own for part in self.parts for site, own in part.own_draws.items()}
 
     @cached_property
     def selection(self) -> pd.DataFrame:
@@ -165,103 +136,72 @@ class Estimates:
 
         The counts are chosen by CAVI, so the values are CAVI's whatever the method.
         """
-        name, seen = self.record.recipe.criterion, self.record.outcome.seen
+        name, seen, tables = self.record.recipe.criterion, self.record.outcome.seen, self.record.tables
         if len(seen) < 2:
-            seen = {self.n_classes: self.icl if name == "icl" else self.elbo}
-        rows = [(*counts, score, counts == self.n_classes) for counts, score in seen.items()]
-        table = pd.DataFrame(rows, columns=["n_row_classes", "n_col_classes", name, "chosen"])
-        return table.sort_values(["chosen", name], ascending=False, ignore_index=True)
+            seen = {self.state.counts: self.icl if name == "icl" else self.elbo}
+        counts = np.array(list(seen))
+        cols = [part.n_classes[1] if part.model.each else counts[:, part.axis] for part in self.parts]
+        table: dict[str, Any] = {"n_row_classes": counts[:, ROWS], "n_col_classes": sum(cols)}
+        table |= {tables[axis - 1].site("n_col_classes"): counts[:, axis] for axis in inferred_axes(tables)[1:]}
+        table |= {name: list(seen.values()), "chosen": (counts == self.state.counts).all(1)}
+        return pd.DataFrame(table).sort_values(["chosen", name], ascending=False, ignore_index=True)
 
     @property
-    def data(self) -> Data:
+    def data(self) -> Any:
         """The data that were fitted."""
-        if self._data is None:
-            raise ValueError("this needs the data, which a saved fit does not hold: use pyrobic.load(path, data=...)")
-        return self._data
+        return self.by_table(lambda part: part.data)
 
-    def theta_interval(self, mass: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def theta_interval(self, mass: float = 0.9) -> Any:
         """The lower and upper ends of a central posterior interval for each entry of ``theta``."""
-        self.require_posterior()
-        if "theta" in self.draws:
-            low, high = np.quantile(self.draws["theta"], tails(mass), (0, 1))
-            return low, high
-        low, high = map(self._centred, self.family.interval(self.state.params, mass))
-        return low, high
-
-    def row_table(self) -> pd.DataFrame:
-        """One line for each row: its ``name``, its ``class`` and the ``probability`` of that class."""
-        return self._line_table(ROWS, self.phi1)
+        return self.by_table(lambda part: part.theta_interval(mass))
 
     def col_table(self) -> pd.DataFrame:
-        """One line for each column, as in ``row_table``."""
-        return self._line_table(COLS, self.phi2)
+        """One line for each column, as in ``row_table``. With several tables it also names the column's ``table``."""
+        table = super().col_table()
+        return (
+            table.assign(table=np.array(list(self.tables), object)[self.record.layout.table_of])
+            if self.several
+            else table
+        )
 
     def block_table(self, mass: float = 0.9) -> pd.DataFrame:
         """One line for each parameter of each block, with its ``estimate`` and, under a prior, its interval."""
-        names = self.family.parameter_names
-        row_class, col_class, component = np.indices((*self.n_classes, len(names))).reshape(3, -1)
-        table = {
-            "row_class": row_class,
-            "col_class": col_class,
-            "n_rows": self.class_sizes(ROWS)[row_class],
-            "n_cols": self.class_sizes(COLS)[col_class],
-            "parameter": np.array(names, object)[component],
-            "estimate": self.theta.ravel(),
-        }
-        if self.family.bayesian:
-            table["lower"], table["upper"] = (end.ravel() for end in self.theta_interval(mass))
-        return pd.DataFrame(table)
-
-    def to_pyro(self) -> tuple[Any, Any]:
-        """A new ``BiclusterModel`` and ``MeanFieldGuide``, bound to the data and set to the fitted values."""
-        if self.record.outcome.overrides and self.record.recipe.model is None:
-            raise ValueError("this needs the fit's extended model: use pyrobic.load(path, data=..., model=...)")
-        return to_pyro(self.problem(), self.record.recipe, self.state, self.record.outcome.parameters)
+        tables = [part.block_table(mass) for part in self.parts]
+        for part, table, first in zip(self.parts, tables, self.first_classes, strict=True) if self.several else ():
+            table["col_class"] += first
+            table.insert(0, "table", part.name)
+        return pd.concat(tables, ignore_index=True)[list(max(tables, key=lambda table: table.shape[1]))]
 
     @property
-    def state(self) -> State:
-        return self.record.outcome.state
+    def names(self) -> tuple[pd.Index | None, pd.Index | None]:
+        return self.record.layout.names
 
     @property
-    def model_theta(self) -> Tensor:
-        """Theta before centring, which goes with the margins of ``state`` and with the Pyro model."""
-        return self._mean("theta", self.family.theta(self.state.params))
+    def col_certainty(self) -> np.ndarray:
+        return self.by_column([part.col_certainty for part in self.parts])
 
-    @cached_property
-    def centring(self) -> Centring:
-        return find_centring(self.record.modes, self.state, self.model_theta)
+    @property
+    def parts(self) -> list[TablePredictor]:
+        return list(self.tables.values())
 
-    def problem(self) -> Problem:
-        return self.record.problem(self.data)
+    @property
+    def several(self) -> bool:
+        return len(self.record.tables) > 1
 
-    def labels(self, mode: int) -> np.ndarray:
-        return self.col_labels if mode else self.row_labels
+    @property
+    def n_observed(self) -> int:
+        return sum(table.n_observed for table in self.record.tables)
 
-    def class_sizes(self, mode: int) -> np.ndarray:
-        return np.bincount(self.labels(mode), minlength=self.n_classes[mode])
+    @property
+    def first_classes(self) -> list[int]:
+        """The number that each table's first column class has among all."""
+        return np.cumsum([0, *(part.n_classes[1] for part in self.parts[:-1])]).tolist()
 
-    def require_posterior(self) -> None:
-        if not self.family.bayesian:
-            raise ValueError("a fit with prior=None has point estimates and no posterior for theta: refit with a prior")
+    def by_table(self, value: Callable[[TablePredictor], Any]) -> Any:
+        """The one table's value; or a dict for those of several that have one, and None if none has."""
+        values = {name: own for name, part in self.tables.items() if (own := value(part)) is not None}
+        return (values or None) if self.several else values.get(self.parts[0].name)
 
-    def _mean(self, site: str, otherwise: Tensor) -> Tensor:
-        draws = self.record.outcome.draws
-        return torch.tensor(draws[site].mean((0, 1))) if site in draws else otherwise
-
-    def _centred(self, theta: np.ndarray) -> np.ndarray:
-        return self.centring.theta(torch.tensor(theta)).numpy()
-
-    def _levels(self, mode: int) -> np.ndarray | None:
-        phi, q = self.state.members[mode]
-        if q is None:
-            return None
-        in_class = margins_of(self.record.modes)[mode][0].moments(q)[0]
-        return _array((phi * self.centring.margins(mode, in_class, torch.arange(len(phi))[:, None])).sum(0))
-
-    def _line_table(self, mode: int, phi: np.ndarray) -> pd.DataFrame:
-        names = self.record.index(mode).to_flat_index()
-        return pd.DataFrame({"name": names, "class": self.labels(mode), "probability": phi.max(1)})
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.array(tensor.numpy(), order="C")
+    def by_column(self, values: list[np.ndarray]) -> np.ndarray:
+        """Each table's values for its columns, in the order of all columns."""
+        return np.concatenate(values)[self.record.layout.order]

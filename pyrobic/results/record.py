@@ -1,63 +1,63 @@
-"""Everything that a fit holds apart from its data."""
+"""Everything that a fit holds apart from its data. All of it is on the CPU."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import pandas as pd
 import torch
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import Backend, Storage
-from pyrobic.families.base import BaseFamily
-from pyrobic.families.modes import Mode, margins_of
-from pyrobic.families.problem import Problem
 from pyrobic.inference.elbo import icl
 from pyrobic.inference.recipe import Outcome, Recipe
+from pyrobic.meter import Meter
+from pyrobic.model.axes import Axis
+from pyrobic.model.dataset import standardised
+from pyrobic.model.layout import Layout
+from pyrobic.model.problem import Problem
+from pyrobic.model.table import Table, TableModel
+
+
+@dataclass(frozen=True)
+class TableRecord(TableModel):
+    dtype: torch.dtype
+    n_observed: int
+    unlisted: str
+    had_exposure: bool
+    exposure: Storage | None
 
 
 @dataclass(frozen=True)
 class Record:
-    """All of it is on the CPU."""
-
-    family: BaseFamily
-    modes: tuple[Mode, Mode]
-    pi_prior: float
-    dtype: torch.dtype
+    axes: tuple[Axis, ...]
+    tables: tuple[TableRecord, ...]
+    layout: Layout
     recipe: Recipe
     outcome: Outcome
-    names: tuple[pd.Index | None, pd.Index | None]
-    n_observed: int
-    unlisted: str
     icl: float
-    had_exposure: bool
-    exposure: Storage | None
 
-    def problem(self, data: Data) -> Problem:
+    def problem(self, data: Sequence[Data]) -> Problem:
         """The problem that was fitted. The products are made anew, so that a fit does not hold on to their memory."""
-        backend = Backend(self.dtype)
-        products = self.family.products(data, backend, margins_of(self.modes))
-        return Problem(data, self.family, backend, products, self.modes, self.pi_prior)
-
-    def index(self, mode: int) -> pd.Index:
-        names: Any = self.names[mode]
-        return pd.RangeIndex(self.modes[mode].size) if names is None else names
+        meter, tables, n_cols = Meter(), [], sum(axis.size for axis in self.axes[1:])
+        for table, given in zip(self.tables, data, strict=True):
+            cells = standardised(given, table.family, table.units)
+            tables.append(table.with_data(cells, Backend(table.dtype), meter, cells.shape[1] / n_cols))
+        return Problem(self.axes, tuple(tables))
 
 
-def make_record(problem: Problem, recipe: Recipe, outcome: Outcome) -> Record:
-    data = problem.data
+def make_record(problem: Problem, layout: Layout, recipe: Recipe, outcome: Outcome) -> Record:
     return Record(
-        family=problem.family,
-        modes=(problem.modes[0].cpu(), problem.modes[1].cpu()),
-        pi_prior=problem.pi_prior,
-        dtype=problem.backend.dtype,
+        axes=tuple([axis.cpu() for axis in problem.axes]),
+        tables=tuple(map(_table_record, problem.tables)),
+        layout=layout,
         recipe=replace(recipe, init=recipe.init if isinstance(recipe.init, str) else None),
         outcome=replace(outcome, state=outcome.state.map(torch.Tensor.cpu)),
-        names=data.names,
-        n_observed=data.n_observed,
-        unlisted=data.cells.unlisted,
         icl=float("nan") if outcome.overrides else float(icl(problem, outcome.state)),
-        had_exposure=data.exposure is not None,
-        exposure=data.exposure,
     )
+
+
+def _table_record(table: Table) -> TableRecord:
+    data, model = table.data, replace(table, margins=(table.margins[0].cpu(), table.margins[1].cpu()))
+    facts = table.backend.dtype, data.n_observed, data.cells.unlisted, data.exposure is not None, data.exposure
+    return model.extended(TableRecord, *facts)

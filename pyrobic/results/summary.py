@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import textwrap
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from pyrobic.data.storage import COLS, LINES, ROWS
-from pyrobic.families.modes import margins_of
-from pyrobic.inference.state import facing
+from pyrobic.model.margins import PRIORS
+from pyrobic.model.problem import side_of
+from pyrobic.model.state import facing
 from pyrobic.results.estimates import Estimates
+from pyrobic.results.partition import Partition
+from pyrobic.results.table import TableEstimates
 
 BY_TOTALS = 0.7
-"""Totals drive the classes if levels alone account for this share of how the classes differ."""
+"""Totals drive the classes if baselines alone account for this share of how the classes differ."""
 
 SHOWN = 12
-"""Classes shown on each side, and components of theta."""
+"""Classes shown on each side, components of theta, and tables whose theta is shown."""
+
+LISTED, WIDTH = 60, 110
+"""The most columns of a table that are named, and the width of that list."""
 
 
 class Text(str):
@@ -26,42 +35,77 @@ class Text(str):
 
 def headline(fit: Estimates) -> str:
     (rows, cols), (j1, j2) = fit.shape, fit.n_classes
-    return f"{fit.family.name} biclustering of {rows:,} rows x {cols:,} columns into {j1} x {j2} classes"
+    families = {part.family.name for part in fit.parts}
+    kind, tables = families.pop() if len(families) == 1 else "mixed", f" in {len(fit.parts)} tables" * fit.several
+    if all(part.model.each for part in fit.parts):
+        return f"{kind} latent class analysis of {rows:,} rows x {cols:,} columns{tables} into {j1} classes"
+    return f"{kind} biclustering of {rows:,} rows x {cols:,} columns{tables} into {j1} x {j2} classes"
 
 
 def facts(fit: Estimates) -> dict[str, str]:
-    recipe, missing = fit.record.recipe, 1 - fit.record.n_observed / np.prod(fit.shape, dtype=float)
+    recipe, missing = fit.record.recipe, 1 - fit.n_observed / np.prod(fit.shape, dtype=float)
     starts = {"search": "CAVI's search", "given": "given memberships", "fit": "an earlier fit"}
     method = fit.method + (f" with the {fit.loss} loss" if fit.loss else "")
-    model = ["conjugate prior" if fit.family.conjugate_prior else "Laplace posterior"]
-    model = model if fit.family.bayesian else ["point estimates (prior=None)"]
-    model += [f"margins={fit.margins!r}"] * bool(fit.margins) + ["exposure"] * fit.record.had_exposure
+    model = list(
+        dict.fromkeys("conjugate prior" if part.family.conjugate else "Laplace posterior" for part in fit.parts)
+    )
+    model = model if fit.has_prior else ["point estimates (prior=None)"]
+    model += [f"margins={fit.margins!r}"] * bool(fit.margins)
+    model += ["exposure"] * any(table.had_exposure for table in fit.record.tables)
     model += [f"own {name}" for name in fit.record.outcome.overrides]
     chosen = f"; counts chosen by {recipe.criterion.upper()}" if max(map(len, recipe.ranges)) > 1 else ""
     return {
-        "cells": f"{fit.record.n_observed:,} observed" + (f", {missing:.1%} missing" if missing else ""),
+        "cells": f"{fit.n_observed:,} observed" + (f", {missing:.1%} missing" if missing else ""),
         "model": ", ".join(model),
         "method": f"{method}, started from {starts.get(fit.start, f'one {fit.start} start')}{chosen}",
         "result": f"{'converged' if fit.converged else 'NOT converged'}; ELBO {fit.elbo:,.2f}, ICL {fit.icl:,.2f}",
     }
 
 
+def table_facts(fit: Estimates) -> dict[str, str]:
+    """Each table's family, column classes and columns, unless the fit is of one plain matrix."""
+    found = {}
+    for part, first in (
+        zip(fit.parts, fit.first_classes, strict=True) if fit.several or fit.record.layout.by_column else ()
+    ):
+        (_, n_cols), count, levels = part.shape, part.n_classes[COLS], part.levels or []
+        family = (
+            part.family.name
+            + (f" ({_listed(levels, SHOWN)})" if levels else "")
+            + ", standardised" * part.in_standard_units
+        )
+        classes = f"class {first}" if count == 1 else f"classes {first} to {first + count - 1}"
+        names = _listed(part.col_names, LISTED if fit.record.layout.by_column else 3)
+        found[part.name] = f"{family}; {n_cols:,} column{'s' * (n_cols > 1)} in {classes}: {names}"
+    return found
+
+
+def _listed(names: list[object], most: int) -> str:
+    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
+
+
+def axis_name(fit: Estimates, axis: int) -> str:
+    """The word for an axis's lines, as in "the ... classes"."""
+    return f"{fit.parts[axis - 1].name!r} column" if axis and fit.several else LINES[side_of(axis)]
+
+
 def notes(fit: Estimates) -> list[str]:
     """What a reader should know before trusting the classes."""
     found = [] if fit.converged else [unconverged(fit)]
-    for mode, line in enumerate(LINES):
-        if len(empty := np.flatnonzero(fit.class_sizes(mode) == 0)):
+    for axis in range(len(fit.record.axes)):
+        part, side, line = fit.parts[max(axis - 1, 0)], side_of(axis), axis_name(fit, axis)
+        if len(empty := np.flatnonzero(part.class_sizes(side) == 0) + side * fit.first_classes[axis - 1]):
             which = f"class {empty[0]} is" if len(empty) == 1 else f"classes {', '.join(map(str, empty))} are"
             found.append(f"The {line} {which} empty: this fit uses fewer {line} classes than were asked for.")
-        if at_ceiling(fit, mode):
+        if at_ceiling(fit, axis):
             found.append(
-                f"The {line} classes reached the ceiling of {fit.n_classes[mode]}; "
+                f"The {line} classes reached the ceiling of {part.n_classes[side]}; "
                 "more might fit better, so give n_classes a wider range."
             )
-        if (share := level_share(fit, mode)) >= BY_TOTALS:
+        if (share := baseline_share(part, side)) >= BY_TOTALS:
             found.append(
                 f"The {line} classes follow the {line} totals, which make up {share:.0%} of how they differ. "
-                f"To classify by pattern instead, use margins={('rows', 'cols')[mode]!r} or 'both'."
+                f"To classify by pattern instead, use margins={('rows', 'cols')[side]!r} or 'both'."
             )
     return found
 
@@ -72,40 +116,75 @@ def unconverged(fit: Estimates) -> str:
     return f"The fit has not converged within max_iter={fit.record.recipe.max_iter}: raise max_iter."
 
 
-def at_ceiling(fit: Estimates, mode: int) -> bool:
-    counts = fit.record.recipe.ranges[mode]
-    return len(counts) > 1 and counts[-1] == fit.n_classes[mode] < fit.shape[mode]
+def at_ceiling(fit: Partition, axis: int) -> bool:
+    counts = fit.record.recipe.ranges[axis]
+    return len(counts) > 1 and counts[-1] == fit.state.counts[axis] < fit.record.axes[axis].size
 
 
-def level_share(fit: Estimates, mode: int) -> float:
-    """The share of the differences between a mode's classes that margins would take out; 0 if it has them."""
-    margin = fit.family.margin
-    if margin is None or mode in margins_of(fit.record.modes) or (fit.class_sizes(mode) > 0).sum() < 2:
+def lacks_margins(part: TableEstimates, side: int) -> bool:
+    """Whether margins would make sense on this side of a table that has none there."""
+    model, alone = part.model, len(part.record.tables) == 1
+    if part.family.margin is None or side in model.held_margins or model.units is not None:
+        return False
+    return not model.each if side == COLS else alone or part.shape[COLS] > 1
+
+
+def may_follow_totals(part: TableEstimates, side: int) -> bool:
+    """Rows that several tables share are not judged: their classes may well differ in one table by its level alone."""
+    shared = side == ROWS and len(part.record.tables) > 1
+    return not shared and lacks_margins(part, side) and (part.class_sizes(side) > 0).sum() > 1
+
+
+def baseline_share(part: TableEstimates, side: int, classes: Any = slice(None)) -> float:
+    """The share of the differences between these classes that margins would take out; 0 if it has them."""
+    if not may_follow_totals(part, side):
         return 0.0
-    whole, beyond = margin.level_only(facing(mode, fit.family.level_stats(fit.state.stats)))
+    stats = facing(side, part.family.point.baseline_stats(part.blocks.stats))[classes]
+    whole, beyond = PRIORS[part.family.margin][0].baseline_only(stats)
     return float(1 - beyond / whole) if whole > 1e-9 else 0.0
 
 
-def class_table(fit: Estimates, mode: int) -> pd.DataFrame:
-    phi, labels, sizes = (fit.phi2 if mode else fit.phi1), fit.labels(mode), fit.class_sizes(mode)
-    certainty = np.bincount(labels, phi.max(1), len(sizes)) / np.where(sizes, sizes, np.nan)
-    table = {f"{LINES[mode]}s": sizes, "proportion": fit.pi2 if mode else fit.pi1, "certainty": certainty}
-    return pd.DataFrame(table).rename_axis(columns=f"{LINES[mode]} class")
+def class_table(fit: Estimates, side: int) -> pd.DataFrame:
+    sizes = fit.class_sizes(side)
+    certainty = np.bincount(fit.labels(side), fit.certainty(side), len(sizes)) / np.where(sizes, sizes, np.nan)
+    table = {f"{LINES[side]}s": sizes, "proportion": fit.pi2 if side else fit.pi1, "certainty": certainty}
+    return pd.DataFrame(table).rename_axis(columns=f"{LINES[side]} class")
 
 
-def theta_tables(fit: Estimates) -> dict[str, pd.DataFrame]:
-    theta, prefix = fit.theta.reshape(*fit.n_classes, -1), "" if fit.levels is None else "probability of "
-    return {prefix + name: pd.DataFrame(theta[..., c]) for c, name in enumerate(fit.family.parameter_names[:SHOWN])}
+def class_names(part: TableEstimates, first: int = 0) -> pd.Index:
+    """What to call a table's column classes: their numbers from ``first``, or the columns that they are."""
+    return part.index(COLS).to_flat_index() if part.model.each else pd.RangeIndex(first, first + part.n_classes[COLS])
+
+
+def theta_tables(part: TableEstimates, first: int = 0) -> dict[str, pd.DataFrame]:
+    theta, prefix = part.theta.reshape(*part.n_classes, -1), "" if part.levels is None else "probability of "
+    names, suffix = part.family.parameter_names[:SHOWN], " in standard units" * part.in_standard_units
+    return {
+        prefix + name + suffix: pd.DataFrame(theta[..., c], columns=class_names(part, first))
+        for c, name in enumerate(names)
+    }
 
 
 def summarise(fit: Estimates) -> Text:
-    def shown(table: pd.DataFrame, number: str) -> str:
-        return table.to_string(float_format=number.format, max_rows=SHOWN, max_cols=SHOWN, na_rep="-")
+    def shown(table: pd.DataFrame, number: str, rows: int = SHOWN) -> str:
+        return table.to_string(float_format=number.format, max_rows=rows, max_cols=SHOWN, na_rep="-")
 
     parts = ["\n".join([headline(fit), *(f"  {name:<7} {text}" for name, text in facts(fit).items())])]
-    parts += [shown(class_table(fit, mode), "{:.3f}") for mode in (ROWS, COLS)]
-    parts += [
-        f"theta: {name} (row classes down, column classes across)\n{shown(table, '{:.4g}')}"
-        for name, table in theta_tables(fit).items()
-    ]
+    if tables := table_facts(fit):
+        lines = (textwrap.fill(f"  {name}: {text}", WIDTH, subsequent_indent=" " * 6) for name, text in tables.items())
+        parts.append("\n".join(["tables", *lines]))
+    sides = [ROWS] if all(part.model.each for part in fit.parts) else [ROWS, COLS]
+    parts += [shown(class_table(fit, side), "{:.3f}") for side in sides]
+    for part, first in zip(fit.parts[:SHOWN], fit.first_classes, strict=False):
+        if not (fit.several or part.model.each):
+            across = "(row classes down, column classes across)"
+            parts += [f"theta: {name} {across}\n{shown(one, '{:.4g}')}" for name, one in theta_tables(part).items()]
+            continue
+        index = pd.MultiIndex.from_product([class_names(part, first)[:SHOWN], part.family.parameter_names])
+        table = pd.DataFrame(part.theta[:, :SHOWN].reshape(len(part.theta), -1).T, index)
+        down = ("columns" if part.model.each else "column classes") + " down, row classes across"
+        title = f"theta{f' of {part.name}' * fit.several}{' in standard units' * part.in_standard_units} ({down})"
+        parts.append(f"{title}\n{shown(table, '{:.4g}', 4 * SHOWN)}")
+    if len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):
+        parts.append("This is part of theta: block_table() has all of it.")
     return Text("\n\n".join(parts + [f"Note: {note}" for note in notes(fit)]))

@@ -150,7 +150,7 @@ def test_every_vector_argument_takes_every_container(container, counts):
     assert_allclose(fit.predict(0, 1, exposure=make(lines + 1)), (lines + 1) * fit.predict(0, 1))
     assert_allclose(Data(y, exposure=make(lines)).exposure_at(3, np.arange(5)), lines)
     known = pyrobic.fit(y, "poisson", (1, 3), known_cols=make(np.array([2, np.nan, 0, 1, np.nan])), effort=0.1)
-    assert known.record.modes[1].known.tolist() == [2, -1, 0, 1, -1]
+    assert known.record.axes[1].known.tolist() == [2, -1, 0, 1, -1]
     drawn = pyrobic.simulate("poisson", [[1e6], [0]], (3, 5), make(np.array([1.0, 0])), exposure=make(lines))
     assert_allclose(drawn.y / 1e6, [lines] * 3, rtol=0.01)
     with pytest.raises(ValueError, match="cols has a missing value at position 1"):

@@ -107,7 +107,7 @@ def test_imputing_needs_no_reading():
 )
 def test_known_labels(known, by, labels):
     fit = pyrobic.fit(table([3, 0, 1, 2]), "poisson", (2, 1), known_rows=known, by=by)
-    assert fit.record.modes[0].known.tolist() == labels
+    assert fit.record.axes[0].known.tolist() == labels
 
 
 @pytest.mark.parametrize(

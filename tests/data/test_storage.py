@@ -141,7 +141,7 @@ def test_the_default_precision_gives_the_labels_of_float64_on_large_counts():
 def test_float32_is_kept_only_where_it_keeps_the_answer(family, theta, dtype):
     truth = pyrobic.simulate(family, theta, (1100, 1000))
     fit, wide = (pyrobic.fit(truth.y, family, (3, 2), dtype=dtype) for dtype in (None, torch.float64))
-    assert fit.record.dtype == dtype
+    assert fit.record.tables[0].dtype == dtype
     assert ari(fit.row_labels, wide.row_labels) == ari(fit.col_labels, wide.col_labels) == 1
     assert fit.elbo == pytest.approx(wide.elbo, abs=0.1)
 

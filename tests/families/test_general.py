@@ -7,7 +7,7 @@ from pyro.infer import TraceEnum_ELBO
 from scipy import optimize, stats
 
 import pyrobic
-from pyrobic.inference import cellwise
+from pyrobic.model import cellwise
 from tests import reference
 from tests.helpers import PRIORS, ari, planted
 

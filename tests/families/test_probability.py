@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pyrobic
-from pyrobic.families.probability import log_probability
+from pyrobic.families.predictive import log_probability
 from tests.helpers import planted
 
 PAIRS = {

@@ -111,7 +111,7 @@ def test_a_sweep_reads_nothing_back_from_its_device(family, form):
     # Tensors on the meta device have no values, so any read, and any mixing with the CPU's tensors, raises.
     fit = pyrobic.fit(form(planted(family, observed_rate=0.8).y), family, (3, 2), init="dirichlet", max_iter=0)
     backend = Backend(torch.float32, torch.device("meta"))
-    problem = replace(fit.problem(), backend=backend).with_new_products()
+    problem = fit.problem().map(lambda table: replace(table, backend=backend)).with_new_products()
     state = cavi.sweep(problem, fit.state.map(lambda array: array.to("meta")))
-    assert state.params.is_meta
-    assert state.params.shape == fit.state.params.shape
+    assert state.blocks[0].params.is_meta
+    assert state.blocks[0].params.shape == fit.state.blocks[0].params.shape

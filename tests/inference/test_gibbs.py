@@ -7,10 +7,9 @@ from scipy import stats
 from scipy.special import betaln, gammaln, logsumexp, softmax
 
 import pyrobic
-from pyrobic.data.data import as_data
-from pyrobic.families.modes import margins_of
-from pyrobic.families.problem import make_problem
-from pyrobic.inference import cavi, gibbs, starts
+from pyrobic.inference import gibbs, starts
+from pyrobic.model.building import make_problem
+from pyrobic.model.dataset import as_dataset
 from tests.helpers import CONJUGATE, ari, planted
 
 NAN = np.nan
@@ -94,7 +93,7 @@ def test_draws_with_margins_follow_the_integrated_posterior(family):
     y = y * [[3], [1], [1], [1]] if family == "poisson" else y + np.array([[1.0], [0], [0], [-0.5]])
     fit = many_chains(y, family, prior=prior, margins="rows")
     torch.manual_seed(0)
-    levels = margins_of(fit.record.modes)[0][0].prior().sample((20_000, 4)).numpy()
+    levels = fit.record.tables[0].margins[0].prior.distribution().sample((20_000, 4)).numpy()
 
     def evidence(cells):  # of one block, for each draw of the margins from their prior
         own, values, n = levels[:, np.nonzero(cells)[0]], y[cells], cells.sum()
@@ -132,14 +131,14 @@ def test_simulation_based_calibration():
         theta, (pi1, pi2) = rng.gamma(2.0, 1.0, (2, 2)), rng.dirichlet([1, 1], 2)
         z1, z2 = rng.choice(2, 6, p=pi1), rng.choice(2, 5, p=pi2)
         y = rng.poisson(theta[z1][:, z2])
-        problem = make_problem(as_data(y), "poisson", prior={"shape": 2.0, "rate": 1.0})
-        first = [cavi.start(problem, *starts.dirichlet_start(problem, (2, 2), rng)) for _ in range(chains)]
+        problem = make_problem(as_dataset(y, "poisson"), prior={"shape": 2.0, "rate": 1.0})
+        first = [problem.start(starts.dirichlet_start(problem, (2, 2), rng)) for _ in range(chains)]
         state = gibbs.begin(problem, first)
         for _ in range(25):
             state, _ = gibbs.step(problem, state)
-        phi1, phi2 = (side.phi for side in state.sides)
-        rates, true = (phi1.mT @ state.params @ phi2).numpy(), theta[z1][:, z2]
-        drawn = rates[:, 0, 0], stats.poisson(rates).logpmf(y).sum((1, 2)), (state.sides[0].pi * phi1[..., 0]).sum(1)
+        phi1, phi2 = (side.phi for side in state.axes)
+        rates, true = (phi1.mT @ state.blocks[0].params @ phi2).numpy(), theta[z1][:, z2]
+        drawn = rates[:, 0, 0], stats.poisson(rates).logpmf(y).sum((1, 2)), (state.axes[0].pi * phi1[..., 0]).sum(1)
         truths = true[0, 0], stats.poisson(true).logpmf(y).sum(), pi1[z1[0]]
         ranks.append([int((draws < truth).sum()) for draws, truth in zip(drawn, truths, strict=True)])
     for of_one in np.transpose(ranks):
@@ -161,7 +160,7 @@ def test_with_certain_labels_it_agrees_with_cavi(family):
 
 def test_chains_that_start_in_different_orders_are_aligned():
     truth = planted("poisson")
-    problem = make_problem(as_data(truth.y), "poisson")
+    problem = make_problem(as_dataset(truth.y, "poisson"))
     fit = pyrobic.fit(truth.y, "poisson", init=(truth.row_labels, truth.col_labels), method="gibbs", draws=20, tol=0)
     np.testing.assert_array_equal(fit.row_labels, truth.row_labels)
     switched = fit.state.select(torch.tensor([1, 2, 0]), torch.tensor([1, 0]))

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 
 import pyrobic
 from benchmarks import planted as problems
-from pyrobic.inference import coarse
+from pyrobic.inference.search import coarse
 from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real
 
 
@@ -60,7 +60,7 @@ def test_counts_stay_within_their_ranges(n_classes, expected):
 
 
 def test_reaching_the_default_ceiling_is_a_warning(monkeypatch):
-    monkeypatch.setattr("pyrobic.families.counts.FREE_CLASSES", 2)
+    monkeypatch.setattr("pyrobic.model.counts.FREE_CLASSES", 2)
     with pytest.warns(pyrobic.FitWarning, match="ceiling of 2"):
         pyrobic.fit(planted("poisson").y, "poisson", (None, 2))
 
@@ -152,7 +152,7 @@ def test_the_selection_of_a_binned_family_is_on_the_cells():
 
 
 def test_large_data_list_only_the_neighbours_that_are_close(monkeypatch):
-    monkeypatch.setattr("pyrobic.inference.climb.CHEAP_CELLS", 0)
+    monkeypatch.setattr("pyrobic.inference.search.local.CHEAP_CELLS", 0)
     y = pyrobic.simulate("poisson", [[6, 1], [1, 5], [1, 5.9]], (90, 70)).y
     table = pyrobic.fit(y, "poisson").selection
     counts = set(zip(table["n_row_classes"], table["n_col_classes"], strict=True))

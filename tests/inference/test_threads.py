@@ -61,7 +61,7 @@ def test_threaded_fits_equal_serial_ones_and_leave_global_state_alone():
 
 @pytest.mark.usefixtures("_two_threads")
 def test_a_thread_that_starts_during_a_small_fit_gets_all_threads():
-    with threads_for(pyrobic.Data(np.eye(3))):
+    with threads_for([pyrobic.Data(np.eye(3))]):
         assert (torch.get_num_threads(), count_in_a_new_thread()) == (1, 2)
 
 

@@ -61,7 +61,7 @@ def test_a_pixel_of_counts_is_their_sum_over_their_exposure(store, observed, exp
     truth = planted("poisson", SHAPE, observed_rate=observed)
     t = exposure_shape and np.random.default_rng(0).uniform(0.5, 2, exposure_shape)
     fit = quick(STORES[store](truth.y), truth, "poisson", exposure=t, margins="both")
-    pixels, t = Pixels(fit, 20), 1.0 if t is None else t
+    pixels, t = Pixels(fit.parts[0], 20), 1.0 if t is None else t
     for adjusted, weights in ((False, t), (True, t * np.outer(fit.row_margins, fit.col_margins))):
         expected = by_loops(pixels, lambda y, t: y.sum() / t.sum(), truth.y, weights)
         assert np.isnan(expected).any() == (observed < 1)
@@ -73,14 +73,14 @@ def test_offsets_are_subtracted(store):
     truth = planted("gaussian", SHAPE, observed_rate=0.5)
     y = truth.y.round()
     fit = quick(STORES[store](y), truth, "gaussian", margins="both")
-    pixels, residuals = Pixels(fit, 12), y - fit.row_margins[:, None] - fit.col_margins
+    pixels, residuals = Pixels(fit.parts[0], 12), y - fit.row_margins[:, None] - fit.col_margins
     np.testing.assert_allclose(pixels.means(True), by_loops(pixels, np.mean, residuals), atol=1e-12)
 
 
 @pytest.mark.parametrize("store", STORES)
 def test_a_pixel_of_levels_is_the_most_common(store):
     truth = planted("categorical", SHAPE, observed_rate=0.4)
-    pixels = Pixels(quick(STORES[store](5 * truth.y - 5), truth, "categorical"), 20)
+    pixels = Pixels(quick(STORES[store](5 * truth.y - 5), truth, "categorical").parts[0], 20)
     expected = by_loops(pixels, lambda y: np.bincount(y.astype(int)).argmax(), truth.y)
     np.testing.assert_array_equal(pixels.commonest(), expected)
 
@@ -101,7 +101,7 @@ def test_a_huge_sparse_matrix_is_never_made_dense(monkeypatch):
     y = sp.coo_array((np.ones(200_000), tuple(rng.integers(0, n, 200_000) for n in shape)), shape)
     fit = pyrobic.fit(y, "poisson", init=tuple(np.arange(n) % 2 for n in shape), max_iter=0)
     tracemalloc.start()
-    pixels = Pixels(fit, None)
+    pixels = Pixels(fit.parts[0], None)
     means, peak = pixels.means(False), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6

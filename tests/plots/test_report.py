@@ -89,14 +89,16 @@ def test_a_class_is_described_by_where_it_differs():
     y = np.kron([[9, 2, 1], [3, 2, 4], [3, 2, 1]], np.ones((10, 5)))
     labels = np.repeat([0, 1, 2], 10), np.repeat([0, 1, 2], 5)
     first = describe_classes(pyrobic.fit(y, "poisson", init=labels, max_iter=0, prior=None), 0)[0]
-    assert first.traits == [(0, True, "rate 9 against 3"), (2, False, "rate 1 against 2.5")]
+    assert [trait[:3] for trait in first.traits] == [(0, True, "rate 9 against 3"), (2, False, "rate 1 against 2.5")]
     assert first.members == [(str(row), 1.0) for row in range(10)]
 
 
 def test_a_class_of_levels_is_described_by_its_telling_level():
     y = np.array([["a", "a", "b", "b"]] * 10 + [["a", "a", "c", "c"]] * 10).T
     fit = pyrobic.fit(y, "categorical", init=([0] * 4, [0] * 10 + [1] * 10), max_iter=0, prior=None)
-    assert describe_classes(fit, 1)[1].traits == [(0, True, "level c in 50% of cells, against 0%")]
+    assert [trait[:3] for trait in describe_classes(fit, 1)[1].traits] == [
+        (0, True, "level c in 50% of cells, against 0%")
+    ]
 
 
 def test_the_notebook_display_has_theta_and_escapes_levels():

@@ -83,7 +83,7 @@ def test_pyros_svi_reaches_the_same_fit(family, prior):
     for _ in range(300):
         svi.step()
     assert -np.mean([LOSS.loss(model, guide) for _ in range(5)]) == pytest.approx(fit.elbo, abs=1.0)
-    theta = model.theta if prior is None else fit.family.theta(guide.theta_posterior)
+    theta = model.theta if prior is None else fit.family.posterior.theta(guide.theta_posterior)
     np.testing.assert_allclose(theta.detach(), fit.theta, rtol=0.05, atol=0.04)
     assert ari(guide.phi1.argmax(1), fit.row_labels) == ari(guide.phi2.argmax(1), fit.col_labels) == 1
 

@@ -78,7 +78,7 @@ def test_everything_that_users_see_agrees(options):
     posterior = fit.to_arviz(draws=100, labels=True)["posterior"].mean(("chain", "draw"))
     np.testing.assert_allclose(posterior["theta"], expected, rtol=0.03)
     np.testing.assert_allclose(posterior["row_margin"], fit.row_margins, rtol=0.06)
-    np.testing.assert_allclose(Pixels(fit, 1).means(True), expected, rtol=0.02)
+    np.testing.assert_allclose(Pixels(fit.parts[0], 1).means(True), expected, rtol=0.02)
     assert {trait.other: trait.higher for trait in describe_classes(fit, 0)[1].traits} == {0: False, 2: True}
     for site, mean in (("theta", fit.theta), ("col_margin", fit.col_margins)) if options else ():
         np.testing.assert_allclose(fit.draws[site].mean((0, 1)), mean, rtol=0.02)

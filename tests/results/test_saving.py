@@ -18,13 +18,11 @@ from pyro.infer.autoguide import AutoNormal
 
 import pyrobic
 from pyrobic.data.storage import Storage
-from pyrobic.families.base import BaseFamily
-from pyrobic.families.margins import Margin
 from pyrobic.families.registry import FAMILIES
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.results import saving_exposure
 from pyrobic.results.record import Record
-from pyrobic.results.saving_names import read_name, write_name
+from pyrobic.results.saving import exposure as saving_exposure
+from pyrobic.results.saving.names import read_name, write_name
 from tests.helpers import PRIORS, ROOT
 from tests.results.fixtures.make import HERE, SHAPE, Tempered, Waiting, answers, cases, cells, dense
 
@@ -88,9 +86,8 @@ def assert_same(ours, theirs, where):
         assert type(ours) is type(theirs), where
         for field in dataclasses.fields(ours):
             assert_same(getattr(ours, field.name), getattr(theirs, field.name), f"{where}.{field.name}")
-    elif isinstance(ours, BaseFamily | Margin):
-        assert type(ours) is type(theirs), where
-        assert_same(*(vars(one) | {"family": None} for one in (ours, theirs)), where)
+    elif isinstance(ours, pyrobic.Family):
+        assert (type(ours), vars(ours)) == (type(theirs), vars(theirs)), where
     else:
         assert ours == theirs, where
 
@@ -123,7 +120,7 @@ def test_version_1_files_still_open(name):
     y = np.array(stored["y"], object if name == "categorical" else float)
     fit = pyrobic.load(HERE / f"v1_{name}.pyrobic", **code(name))
     # The stored theta has the model's own division of level. Centring it has tests of its own.
-    for key, value in (answers(fit, y, CASES[name][1]) | {"theta": fit.model_theta}).items():
+    for key, value in (answers(fit, y, CASES[name][1]) | {"theta": fit.parts[0].model_theta}).items():
         np.testing.assert_allclose(value, stored["expected"][key], rtol=1e-8, atol=1e-12, err_msg=key)
     model, _ = pyrobic.load(HERE / f"v1_{name}.pyrobic", y, **code(name)).to_pyro()
     assert model.shape == y.shape
@@ -162,7 +159,7 @@ def test_names_keep_their_types(index, path):
     fit.save(path)
     loaded = pyrobic.load(path, fit.data)
     assert repr(loaded.row_names) == repr(index.tolist())
-    assert loaded.record.index(0).names == index.names
+    assert loaded.index(0).names == index.names
 
 
 SIMPLE = st.text() | st.integers() | st.floats() | st.booleans() | st.dates() | st.binary() | st.uuids() | st.none()
@@ -177,7 +174,7 @@ def test_a_broadcast_exposure_is_written_once_and_still_serves_new_rows(path):
     y, by_col = cells("poisson"), np.linspace(1, 2, SHAPE[1])
     fit = pyrobic.fit(y, "poisson", (3, 2), exposure=by_col)
     fit.save(path)
-    assert np.load(path)["exposure/values"].shape == (1, SHAPE[1])
+    assert np.load(path)["tables/0/exposure/values"].shape == (1, SHAPE[1])
     np.testing.assert_array_equal(pyrobic.load(path).classify_rows(y), fit.classify_rows(y))
 
 
@@ -305,7 +302,7 @@ def as_npy(array):
 @pytest.mark.parametrize(
     ("member", "change", "message"),
     [
-        ("fit.json", lambda text: text.replace(b'"version": 1', b'"version": 2'), "version 2, from a newer pyrobic"),
+        ("fit.json", lambda text: text.replace(b'"version": 2', b'"version": 3'), "version 3, from a newer pyrobic"),
         ("fit.json", lambda text: text.replace(b"pyrobic-fit", b"other"), "not a saved pyrobic fit"),
         ("fit.json", lambda text: text.replace(b'"options"', b'"other"'), "it lacks 'options'"),
         ("rows/phi.npy", lambda _: as_npy(np.ones((2, 2))), "differ in shape"),

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pyrobic
 from pyrobic.cli.flags import MODEL
-from pyrobic.cli.inputs import library_arguments, read_data
+from pyrobic.cli.inputs import library_arguments, read_to_fit
 from pyrobic.cli.outputs import check_free, staged, write_table
 
 FILES = ("comparison.csv", "comparison.png")
@@ -15,7 +15,7 @@ FILES = ("comparison.csv", "comparison.png")
 def run(args: Namespace) -> None:
     if args.out:
         check_free(args.out, FILES, args.overwrite)
-    data, arguments = read_data(args.file, args), library_arguments(args, MODEL)
+    data, arguments = read_to_fit(args), library_arguments(args, MODEL)
     comparison = pyrobic.compare(data, args.family, args.classes, args.methods, seeds=args.seeds, **arguments)
     if args.out:
         with staged(args.out, FILES, args.overwrite) as folder:

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, given
-from pyrobic.cli.inputs import fit_file, load_fit, read_data
+from pyrobic.cli.inputs import fit_files, is_saved_fit, load_fit, read_for
 from pyrobic.cli.parser import UsageError
 from pyrobic.cli.wording import with_flags
 from pyrobic.results.summary import headline
@@ -22,10 +22,11 @@ def run(args: Namespace) -> int:
 
 
 def _fit(args: Namespace) -> pyrobic.Fit:
-    if args.fit is None:
+    saved, *files = args.files
+    if not files or not (args.family is None or is_saved_fit(saved)):
         if args.family is None:
             raise UsageError("give a data file with --family, or a saved fit followed by its data file")
-        return fit_file(args)
+        return fit_files(args)
     if ignored := sorted(given(args, MODEL | FITTING | {"family": {}, "classes": {}}).keys() - {"seed"}):
         raise UsageError(f"--{ignored[0].replace('_', '-')} does not apply to a saved fit")
-    return load_fit(args.fit, read_data(args.file, args))
+    return load_fit(saved, read_for(load_fit(saved), files, args))

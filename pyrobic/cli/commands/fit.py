@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from pyrobic.cli.inputs import fit_file
+from pyrobic.cli.inputs import fit_files
 from pyrobic.cli.outputs import SAVED_FIT, check_free, staged, write_table
 from pyrobic.cli.wording import with_flags
 
@@ -14,7 +14,7 @@ FILES = ("rows.csv", "cols.csv", "blocks.csv", "heatmap.png", "report.html", SAV
 
 def run(args: Namespace) -> None:
     check_free(args.out, FILES, args.overwrite)
-    fit = fit_file(args)
+    fit = fit_files(args)
     from pyrobic.plots.report import write_heatmap, write_report  # only now, so that a mistake is reported sooner
 
     with staged(args.out, FILES, args.overwrite) as folder:
@@ -24,6 +24,6 @@ def run(args: Namespace) -> None:
         fit.save(saved)
         write_heatmap(fit, heatmap)
         if not args.no_report:
-            write_report(fit, report, title=Path(args.file).resolve().name)
+            write_report(fit, report, title=", ".join(Path(file).resolve().name for file in args.files))
     print(with_flags(fit.summary()))
     print(f"\nWrote {', '.join(name for name in FILES if (args.out / name).exists())} in {args.out}")

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import pyrobic
 from pyrobic.cli.flags import READING, given
-from pyrobic.cli.inputs import as_lines, load_fit, read_data
+from pyrobic.cli.inputs import as_lines, load_fit, read_data, read_for
 from pyrobic.cli.outputs import check_free, staged, unescape, write_table
 from pyrobic.cli.parser import UsageError
 from pyrobic.data.readers.listed import listed_columns
 from pyrobic.data.readers.options import CELLS, Options
 from pyrobic.data.readers.reading import reading
 from pyrobic.data.readers.tables import read_table
+from pyrobic.results.queries import split_like
 
 
 def run(args: Namespace) -> None:
@@ -31,17 +32,24 @@ def run(args: Namespace) -> None:
 
 
 def _predictions(args: Namespace) -> pd.DataFrame:
-    if args.impute is not None:
-        filled = load_fit(args.fit, read_data(args.impute, args)).impute()
-        return filled.rename_axis("name").reset_index(allow_duplicates=True)
     fit = load_fit(args.fit)
+    if args.table not in (None, *fit.tables):
+        raise ValueError(f"--table must be one of {', '.join(fit.tables)}, not {args.table!r}")
+    if args.impute is not None:
+        fit = load_fit(args.fit, read_for(fit, args.impute, args))
+        filled = (fit.tables[args.table] if args.table else fit).impute()
+        filled = pd.concat(filled.values(), axis=1) if isinstance(filled, dict) else filled
+        return filled.rename_axis("name").reset_index(allow_duplicates=True)
     if args.cells is not None:
-        return _cell_table(fit, args)
+        return _cell_table(fit.tables[args.table] if args.table else fit, args)
     if args.new_rows is not None:
-        new = read_data(args.new_rows, args)
-        return _membership_table(new.row_names, fit.classify_rows(new))
-    new = read_data(args.new_cols, args)
-    return _membership_table(new.col_names, fit.classify_cols(new))
+        new = {args.table: read_data(args.new_rows, args, True)} if args.table else read_for(fit, args.new_rows, args)
+        first = next(iter(split_like(fit.record, new, None, None).values()))
+        return _membership_table(first.row_names, fit.classify_rows(new))
+    if fit.several and not args.table:
+        raise UsageError(f"say with --table which table the new columns belong to: {', '.join(fit.tables)}")
+    new = read_data([args.new_cols], args)
+    return _membership_table(new.col_names, (fit.tables[args.table] if args.table else fit).classify_cols(new))
 
 
 def _membership_table(names: list[str], phi: np.ndarray) -> pd.DataFrame:
@@ -49,7 +57,7 @@ def _membership_table(names: list[str], phi: np.ndarray) -> pd.DataFrame:
     return table.join(pd.DataFrame(phi).add_prefix("probability_"))
 
 
-def _cell_table(fit: pyrobic.Fit, args: Namespace) -> pd.DataFrame:
+def _cell_table(fit: Any, args: Namespace) -> pd.DataFrame:
     if args.exposure is not None:
         raise UsageError("with --cells, give the exposures as a column of its table, named by --exposure-col")
     options = Options(**{"row": "row", "col": "col", **given(args, READING)})
@@ -59,7 +67,7 @@ def _cell_table(fit: pyrobic.Fit, args: Namespace) -> pd.DataFrame:
     rows, cols = as_lines(cells["row"]), as_lines(cells["col"])
     cells[["row", "col"]] = cells[["row", "col"]].map(unescape)
     arguments = {"exposure": cells.get("exposure_col"), "by": args.by}
-    labels = ["prediction"] if fit.levels is None else [f"probability_{level}" for level in fit.levels]
+    labels = ["prediction"] if not isinstance(fit.levels, list) else [f"probability_{level}" for level in fit.levels]
     result = pd.DataFrame(fit.predict(rows, cols, **arguments), columns=labels)
     if "value" in cells:
         result["log_predictive"] = fit.log_predictive(rows, cols, cells["value"], **arguments)

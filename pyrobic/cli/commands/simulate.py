@@ -12,7 +12,7 @@ import pandas as pd
 
 import pyrobic
 from pyrobic.cli.outputs import check_free, staged, write_table
-from pyrobic.families.counts import fixed_counts
+from pyrobic.model.counts import count_ranges
 
 EXAMPLE_BLOCKS: dict[str, Callable[[float], Any]] = {
     "bernoulli": lambda level: 0.1 + 0.8 * level,
@@ -29,7 +29,8 @@ def run(args: Namespace) -> None:
     folder = args.out.parent
     names = [args.out.name, *(f"{args.out.stem}_{side}.csv" for side in ("rows", "cols") if args.truth)]
     check_free(folder, names, args.overwrite)
-    theta = _example_theta(args.family, fixed_counts(args.classes, args.shape)) if args.theta is None else args.theta
+    count_ranges(args.classes if args.theta is None else None, [args.family], args.shape)
+    theta = _example_theta(args.family, args.classes) if args.theta is None else args.theta
     drawn = pyrobic.simulate(args.family, theta, args.shape, args.pi1, args.pi2, args.observed_rate, args.seed)
     rows, cols = ([f"{side}{at + 1}" for at in range(size)] for side, size in zip("rc", args.shape, strict=True))
     tables = [

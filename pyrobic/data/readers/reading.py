@@ -152,7 +152,7 @@ def _facing(exposure: Matrix, options: Options, data: Data) -> Data:
     """Exposures the same way round as the data. One column lists rows, or else columns if those are its names."""
     if exposure.values.shape[1] != 1 or exposure.rows is None:
         return _as_data(exposure, options)
-    rows, cols = (data.index(mode).astype(str).isin(exposure.rows).mean() for mode in (ROWS, COLS))
+    rows, cols = (data.index(side).astype(str).isin(exposure.rows).mean() for side in (ROWS, COLS))
     if rows == cols == 1:
         raise ValueError("its names are those of the rows and of the columns alike: give a whole matrix of exposures")
     return _as_data(exposure, Options(transpose=bool(cols > rows)))

@@ -1,0 +1,1 @@
+"""The search for the best optimum, and for the class counts."""

@@ -1,0 +1,70 @@
+"""What the search maximises, both for whole runs and split into each class's part, for predicting a move's gain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pyrobic.inference.elbo import elbo, icl, icl_block_price
+from pyrobic.model.axes import ClassPrior
+from pyrobic.model.problem import Problem, side_of
+from pyrobic.model.state import State
+
+
+class Criterion:
+    """The ELBO."""
+
+    name = "elbo"
+    entropy_weight = 1.0
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.estimators = [table.estimator for table in problem.tables]
+        self.priors = [axis.prior for axis in problem.axes]
+
+    def score(self, state: State, bound: Tensor | None = None) -> Tensor:
+        """``bound`` is the state's ELBO, if that is known."""
+        return elbo(self.problem, state) if bound is None else bound
+
+    def of_class(self, axis: int, stats: Sequence[Tensor], sizes: Tensor) -> Tensor:
+        """The part, but for entropy, of each class that has this size and in each table these blocks (..., L, S)."""
+        total = self.priors[axis].of_class(sizes, self.problem.axes[axis].size)
+        for table, own in zip(self.problem.tables_on(axis), stats, strict=True):
+            total = total + self.estimators[table.number].best_value(own).sum(-1)
+        return total
+
+    def price(self, axis: int, count: int, state: State) -> float:
+        """What going from ``count`` classes to one more costs, beyond ``of_class``."""
+        return self.priors[axis].price(count, self.problem.axes[axis].size)
+
+    def chance(self, axis: int, state: State) -> float:
+        """What a split may gain by chance alone: nothing, if its parameters are paid for."""
+        return 0.0 if self.problem.has_prior else self._blocks_price(axis, state)
+
+    def _blocks_price(self, axis: int, state: State) -> float:
+        """What the ICL asks for the blocks of one more class."""
+        pairs = zip(self.problem.tables_on(axis), state.blocks_on(axis), strict=True)
+        return sum(blocks.stats.shape[1 - side_of(axis)] * icl_block_price(table) for table, blocks in pairs)
+
+
+class IclCriterion(Criterion):
+    name = "icl"
+    entropy_weight = 0.0
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.priors = problem, [ClassPrior()] * len(problem.axes)
+        self.estimators = [table.family.point.for_search() for table in problem.tables]
+
+    def score(self, state: State, bound: Tensor | None = None) -> Tensor:
+        return icl(self.problem, state)
+
+    def price(self, axis: int, count: int, state: State) -> float:
+        return math.log(self.problem.axes[axis].size) / 2 + self._blocks_price(axis, state)
+
+    def chance(self, axis: int, state: State) -> float:
+        return 0.0
+
+
+CRITERIA = {criterion.name: criterion for criterion in (Criterion, IclCriterion)}

@@ -1,0 +1,136 @@
+"""What a whole fit and each of its tables have in common: classes of rows, and classes of some columns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrobic.data.data import Data
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.dirichlet import normalise
+from pyrobic.families.estimators import Posterior
+from pyrobic.inference.bridge import to_pyro
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
+from pyrobic.model.table import axis_site
+from pyrobic.results.record import Record
+
+
+class Partition(ABC):
+    def __init__(self, record: Record, data: tuple[Data, ...] | None) -> None:
+        self.record, self._data = record, data
+
+    @cached_property
+    def phi1(self) -> np.ndarray:
+        """The probability of each row class for each row, (m1, J1)."""
+        return as_array(self.state.axes[ROWS].phi.T)
+
+    @cached_property
+    def row_labels(self) -> np.ndarray:
+        """Each row's most probable class, from 0. After a search, class 0 is the largest."""
+        return self.phi1.argmax(1)
+
+    @cached_property
+    def pi1(self) -> np.ndarray:
+        """The proportions of the row classes."""
+        return self.proportions(ROWS)
+
+    @cached_property
+    def row_names(self) -> list[Any]:
+        """The rows' names, or their numbers if they have none."""
+        return self.index(ROWS).tolist()
+
+    @cached_property
+    def col_names(self) -> list[Any]:
+        """The columns' names, or their numbers if they have none."""
+        return self.index(COLS).tolist()
+
+    def row_table(self) -> pd.DataFrame:
+        """One line for each row: its ``name``, its ``class`` and the ``probability`` of that class."""
+        return self._line_table(ROWS)
+
+    def col_table(self) -> pd.DataFrame:
+        """One line for each column, as in ``row_table``. With several tables it also names the column's ``table``."""
+        return self._line_table(COLS)
+
+    def to_pyro(self) -> tuple[Any, Any]:
+        """A new ``BiclusterModel`` and ``MeanFieldGuide`` of all tables, set to the fitted values."""
+        if self.record.outcome.overrides and self.record.recipe.model is None:
+            raise ValueError("this needs the fit's extended model: use pyrobic.load(path, data=..., model=...)")
+        return to_pyro(self.problem(), self.record.recipe, self.state, self.record.outcome.parameters)
+
+    @property
+    @abstractmethod
+    def n_classes(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[pd.Index | None, pd.Index | None]: ...
+
+    @property
+    @abstractmethod
+    def col_labels(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def col_certainty(self) -> np.ndarray:
+        """The probability of each column's label."""
+
+    @property
+    def state(self) -> State:
+        return self.record.outcome.state
+
+    @property
+    def has_prior(self) -> bool:
+        return isinstance(self.record.tables[0].estimator, Posterior)
+
+    @property
+    def all_data(self) -> tuple[Data, ...]:
+        if self._data is None:
+            raise ValueError("this needs the data, which a saved fit does not hold: use pyrobic.load(path, data=...)")
+        return self._data
+
+    def problem(self) -> Problem:
+        return self.record.problem(self.all_data)
+
+    def index(self, side: int) -> pd.Index:
+        names = self.names[side]
+        return pd.RangeIndex(self.shape[side]) if names is None else names
+
+    def labels(self, side: int) -> np.ndarray:
+        return self.col_labels if side else self.row_labels
+
+    def certainty(self, side: int) -> np.ndarray:
+        return self.col_certainty if side else self.phi1.max(1)
+
+    def class_sizes(self, side: int) -> np.ndarray:
+        return np.bincount(self.labels(side), minlength=self.n_classes[side])
+
+    def proportions(self, axis: int) -> np.ndarray:
+        return as_array(self.mean_draw(axis_site(self.record.tables, axis, "pi"), normalise(self.state.axes[axis].pi)))
+
+    def mean_draw(self, site: str, otherwise: Tensor) -> Tensor:
+        draws = self.record.outcome.draws
+        return torch.tensor(draws[site].mean((0, 1))) if site in draws else otherwise
+
+    def require_posterior(self) -> None:
+        if not self.has_prior:
+            raise ValueError("a fit with prior=None has point estimates and no posterior for theta: refit with a prior")
+
+    def _line_table(self, side: int) -> pd.DataFrame:
+        names = self.index(side).to_flat_index()
+        return pd.DataFrame({"name": names, "class": self.labels(side), "probability": self.certainty(side)})
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    return np.array(tensor.numpy(), order="C")
