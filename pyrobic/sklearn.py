@@ -15,7 +15,7 @@ from pyrobic.data.columns import as_frame
 from pyrobic.data.containers import is_dask, unpack
 from pyrobic.data.data import Data
 from pyrobic.families.registry import get_family
-from pyrobic.model.dataset import is_mixed
+from pyrobic.model.column_families import is_mixed
 
 try:
     from sklearn.base import BaseEstimator, BiclusterMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin

@@ -12,6 +12,7 @@ from pyrobic.data.data import Data
 from pyrobic.data.names import by_name
 from pyrobic.data.storage import LINES
 from pyrobic.inference.elbo import full_elbo
+from pyrobic.model.dataset import as_numbers
 from pyrobic.model.options import in_table
 from pyrobic.model.state import Blocks
 from pyrobic.results.queries import split_like
@@ -70,7 +71,7 @@ def load(
             raise _not_fitted(f"it lacks the table {table.name!r}")
         with in_table(table.name, names):
             own = _with_exposure(table, _same_lines(TableEstimates(record, None, table.number), given[table.number]))
-            checked.append(own if table.units else table.family.check(own))
+            checked.append(as_numbers(own, table.family) if table.units else table.family.check(own))
     _check_cells(record, checked)
     tables = [replace(table, exposure=table.exposure or checked[table.number].exposure) for table in record.tables]
     return Fit(replace(record, tables=tuple(tables)), tuple(checked))

@@ -15,8 +15,9 @@ from pyrobic.api.fitting import fit
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import scattered_tables
 from pyrobic.families.predictive import log_probability, recorded_step
+from pyrobic.model.column_families import is_mixed
 from pyrobic.model.counts import count_ranges
-from pyrobic.model.dataset import Dataset, Source, as_dataset, is_mixed, standardised
+from pyrobic.model.dataset import Dataset, Source, as_dataset, standardised
 from pyrobic.model.options import in_table
 from pyrobic.randomness import checked_seed
 

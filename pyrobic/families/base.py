@@ -77,6 +77,10 @@ class BaseFamily(Bound, ABC):
     def adapt(self, data: Data) -> Self:
         """The family at the scale of the data, with a weak prior."""
 
+    def for_standardised(self, data: Data, each: bool) -> Self:
+        """The adapted family for columns that had units of their own. ``each`` is then a class of its own."""
+        return self
+
     def with_prior(self, prior: Mapping[str, Any]) -> Self:
         if stray := [key for key in prior if key not in self.hyper]:
             raise ValueError(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,10 +20,10 @@ from pyrobic.data.data import Data
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Statistics
 from pyrobic.families.base import BaseFamily
-from pyrobic.families.estimators import EMPTY, Moments, PointEstimate, Posterior, emptied
+from pyrobic.families.estimators import EMPTY, Moments, PointEstimate, Posterior, emptied, on_device
 from pyrobic.families.poisson import gamma_divergence
 from pyrobic.families.predictive import recorded_step
-from pyrobic.families.spread import SAMPLE, find_bulk, grid_of, has_constant_line, noise_variance, resolution
+from pyrobic.families.spread import SAMPLE, find_bulk, grid_of, has_constant_line, noise_variance, resolution, tie_floor
 
 LEAST_SD, VERY_LEAST_SD = 1e-4, 1e-6
 """The least standard deviation of a block, in standard units. Sums of squares still resolve it in float64.
@@ -45,6 +45,9 @@ CLIPS = (12.0, 50.0)
 
 At the first they hide no classes. At the second they get classes of their own, while they still spoil no block.
 """
+
+VAGUE = {"kappa": 0.025, "shape": 0.5, "rate": 0.025}
+"""The prior of standardised columns, unless their noise asks for less. Each column has its own, which may be tiny."""
 
 LARGEST_OFFSET = 1e5
 """In standard units. Rounding would swamp the noise beside a larger offset, so theta holds what lies beyond."""
@@ -73,6 +76,8 @@ class Gaussian(BaseFamily):
     has_outliers: bool = False
     outlying_kappa: float = 0.0
     """With outliers, the weak prior is a mixture. This is kappa in its wide component, or 0 for none."""
+    column_floors: list[float] = field(default_factory=list)
+    """For standardised columns, the least variance that their ties allow: of each column, or one for all."""
     clip: float | None = None
     """In a stage of the search: the standard units at which cells are clipped."""
 
@@ -99,6 +104,19 @@ class Gaussian(BaseFamily):
             has_outliers=whole > bulk.variance,
             outlying_kappa=noise / 4 * min(OUTLYING, scale**2 / whole) if whole > bulk.variance else 0.0,
             hyper={"mean": bulk.mean, "kappa": noise / 4, "shape": 1.0, "rate": max(noise / 2, least) * scale**2},
+        )
+
+    def for_standardised(self, data: Data, each: bool) -> Self:
+        rows = np.unique(np.linspace(0, data.shape[0] - 1, SAMPLE).astype(int))
+        floors = [tie_floor(cells[cells == cells]) for cells in data.cells.at(rows[None], data.grid()[1].T)]
+        weak = self.hyper | {"rate": self.hyper["rate"] / self.scale**2}
+        hyper = {key: min(weak[key], most) for key, most in VAGUE.items()}
+        return replace(
+            self,
+            hyper=self.hyper | hyper | {"rate": hyper["rate"] * self.scale**2},
+            least_variance=LEAST_SD**2,
+            outlying_kappa=min(self.outlying_kappa, OUTLYING * hyper["kappa"]),
+            column_floors=[floor / self.scale**2 for floor in (floors if each else [max(floors)])],
         )
 
     def with_prior(self, prior: Mapping[str, Any]) -> Self:
@@ -128,8 +146,10 @@ class Gaussian(BaseFamily):
             eta = torch.cat([eta[..., :1] + eta[..., 2:] / (12 * self.scale**2), eta[..., 1:]], -1)
         return eta, self.constant(data)
 
-    def floor(self, mean: Tensor, usual: float) -> Any:
+    def floor(self, mean: Tensor, usual: Any, filled: Any = 1.0) -> Any:
         """The least variance of blocks with these means. Far from the centre, rounding hides a smaller one."""
+        if self.column_floors:
+            usual = (on_device(tuple(self.column_floors), mean.device)[:, None] * filled).clamp_min(usual)
         return (VERY_LEAST_SD * mean.detach()).square().clamp_min(usual) if self.has_outliers else usual
 
     def from_standard(self, mean: Tensor, sd: Tensor) -> Tensor:
@@ -225,7 +245,9 @@ class NormalGammaPosterior(Posterior[Gaussian]):
     def clamp(self, params: Tensor) -> Tensor:
         # The floor bounds the expected precision, and raising the rate is the exact constrained update.
         _, _, shape0, rate0 = self.prior_params
-        floor = self.family.floor(params[..., :1], min(self.family.least_variance, rate0 / shape0))  # allows the prior
+        # The prior itself is always allowed, so a block with less than one cell has less of a column's floor.
+        filled = (2 * (params[..., 2:3].detach() - shape0)).clamp(0.0, 1.0) if self.family.column_floors else 1.0
+        floor = self.family.floor(params[..., :1], min(self.family.least_variance, rate0 / shape0), filled)
         return torch.cat([params[..., :3], torch.maximum(params[..., 3:], params[..., 2:3] * floor)], -1)
 
     def eta(self, params: Tensor) -> Tensor:

@@ -23,6 +23,9 @@ NARROWEST = 0.1
 DOMINANT = 4.0
 """Outliers are set aside if they raise the variance by more than this factor, and lines if they so raise the noise."""
 
+SPIKE_SHARE, SPIKE_VARIANCE = 0.1, 0.01
+"""A value that holds this share of a column, as zero may, gets at least this share of the column's variance."""
+
 
 class Bulk(NamedTuple):
     """The cells that are not outliers: their moments, and the range in which they lie."""
@@ -86,6 +89,13 @@ def resolution(sample: np.ndarray) -> float:
     if not len(tied) or 2 * tied[-1] < len(sample) - counts.max():
         return 0.0
     return float(np.diff(np.sort(values[order[: 2 + np.searchsorted(tied, 0.9 * tied[-1])]])).min())
+
+
+def tie_floor(column: np.ndarray) -> float:
+    """The least variance of a class in one standardised column. Below it, classes would gather on single values."""
+    commonest = np.unique(column, return_counts=True)[1].max(initial=0)
+    spike = SPIKE_VARIANCE * (commonest > max(SPIKE_SHARE * len(column), 2))
+    return float(max(resolution(column) ** 2 / (2 * math.pi), spike))
 
 
 def noise_variance(grid: np.ndarray, bulk: Bulk, scale: float) -> float:

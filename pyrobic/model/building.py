@@ -64,7 +64,8 @@ def make_problem(
             if each and not sides:
                 source = _in_own_units(source)
             each |= several and size == 1 and COLS not in sides and labels is None
-            family, data = source.family.bind(standardised(source.data, source.family, source.units), hyper)
+            family, data = source.family.bind(standardised(source.data, source.family, source.units), {})
+            family = (family.for_standardised(data, each) if source.units else family).with_prior(hyper)
             model = TableModel(
                 name=source.name,
                 number=number,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.columns import as_frame, column_levels, kind_of
+from pyrobic.data.columns import as_frame, column_levels
 from pyrobic.data.containers import as_floats
 from pyrobic.data.convert import unpack_matrix
 from pyrobic.data.data import Data, as_data
@@ -19,19 +19,14 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.data.units import Units, measure, two_values
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.bernoulli import WORDS
-from pyrobic.families.general import Family
 from pyrobic.families.registry import get_family
 from pyrobic.limits import MAX_LEVELS, MAX_TABLES
+from pyrobic.model.column_families import column_families, is_mixed
 from pyrobic.model.layout import Layout
 from pyrobic.model.options import OTHERS, by_table, in_table, where_suited
 
-MIXED = "mixed"
-"""In place of a family: each column's is chosen by its type."""
-
 SAMPLE = 4096
 """Cells that show how many levels a matrix of numbers has."""
-
-BY_KIND = {"binary": "bernoulli", "levels": "categorical", "measurements": "gaussian"}
 
 
 class Source(NamedTuple):
@@ -73,15 +68,16 @@ def as_dataset(data: Any, family: Any, exposure: Any = None, unlisted: Any = Non
     return Dataset(tuple(sources), Layout.of([one.data for one in sources], columns, by_column=True))
 
 
-def is_mixed(family: Any) -> bool:
-    return isinstance(family, str) and family.lower() == MIXED
+def as_numbers(data: Data, family: BaseFamily) -> Data:
+    """Measurements or binary columns as numbers, still in their own units."""
+    return data.as_numbers(f"the {family.name} family needs numbers", WORDS if family.discrete else {})
 
 
 def standardised(data: Data, family: BaseFamily, units: Units | None) -> Data:
     """The cells in the units in which they are fitted."""
     if units is None:
         return data
-    data = data.as_numbers(f"the {family.name} family needs numbers", WORDS if family.discrete else {})
+    data = as_numbers(data, family)
     scaled = units.standardise(data)
     if family.discrete and (
         cell := scaled.cells.first(lambda piece: (piece.y * (1 - piece.y) != 0) & ~np.isnan(piece.y))
@@ -158,7 +154,7 @@ def _checked_names(names: list[str]) -> list[str]:
 
 def _from_columns(given: Any, family: Any, exposure: Any) -> Dataset:
     frame, exposure = as_frame(given), own_exposure(given, exposure)
-    families, guessed = _column_families(frame, family)
+    families, guessed = column_families(frame, family)
     by_family: dict[str, list[int]] = {}
     for at, own in enumerate(families):
         by_family.setdefault(own.name, []).append(at)
@@ -182,33 +178,9 @@ def _column_source(name: str, data: Data, family: BaseFamily, guessed: np.ndarra
         data = family.check(data)
         return Source(name, data, family, measure(data))
     if family.name == "bernoulli" and guessed.any():
-        data = data.as_numbers("the bernoulli family needs numbers", WORDS)
+        data = as_numbers(data, family)
         return Source(name, data, family, two_values(data))
     return Source(name, data, family)
-
-
-def _column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily], np.ndarray]:
-    """Each column's family, and whether its type chose that."""
-    given = {str(key): own for key, own in family.items()} if isinstance(family, Mapping) else {OTHERS: MIXED}
-    labels = [str(label) for label in frame.columns]
-    if stray := [key for key in given if key != OTHERS and key not in labels]:
-        raise ValueError(f"family names the column {stray[0]!r}, which data does not have; it has {_some(labels)}")
-    if OTHERS not in given and (unnamed := [label for label in labels if label not in given]):
-        raise ValueError(f"family has no entry for {_some(unnamed)}: add them, or '*': 'mixed' for all the others")
-    asked = [given.get(label, given.get(OTHERS)) for label in labels]
-    kinds = {at: kind_of(frame.iloc[:, at]) for at, own in enumerate(asked) if is_mixed(own)}
-    if unfit := {frame.columns[at]: kind for at, kind in kinds.items() if kind not in BY_KIND}:
-        found = "; ".join(f"{label!r} holds {kind}" for label, kind in list(unfit.items())[:8])
-        raise ValueError(
-            f"data has columns that fit no family: {found}. Leave them out, with frame.drop(columns={list(unfit)!r}) "
-            "or drop_cols= in read; make one the row names; or give it a family by name"
-        )
-    families = [get_family(BY_KIND[kinds[at]] if at in kinds else own) for at, own in enumerate(asked)]
-    sources = {families[at].name: own for at, own in enumerate(asked)}
-    for at, own in enumerate(asked):
-        if isinstance(own, Family) and own is not sources[own.name] and vars(own) != vars(sources[own.name]):
-            raise ValueError(f"family holds two different families called {families[at].name}: name them apart")
-    return families, np.array([at in kinds for at in range(len(asked))])
 
 
 def _scales(data: Data) -> list[list[int]]:
@@ -232,7 +204,3 @@ def _table_names(families: Sequence[BaseFamily]) -> list[str]:
         f"{name}_{names[: at + 1].count(name)}" if names.count(name) > 1 else name for at, name in enumerate(names)
     ]
     return _checked_names(numbered)
-
-
-def _some(labels: list[str]) -> str:
-    return ", ".join(map(repr, labels[:8])) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")

@@ -74,6 +74,9 @@ def _profiles(part: TableEstimates, first: int, parameter: Any, mass: float) -> 
         title = plain(part.col_names[0]) if part.shape[COLS] == 1 else title
         return [Profile(part, title, "probability", "level", [plain(names[c]) for c in components], joined)]
     places, units, profiles = list(map(plain, class_names(part, first))), part.model.units, []
+    if part.record.layout.by_column and not part.model.each:  # a class of one column goes by that column's name too
+        for column, label in zip(part.col_names, part.col_labels, strict=True):
+            places[label] += f": {plain(column)}" * int(part.class_sizes(COLS)[label] == 1)
     standard = units is not None and not part.family.discrete and (part.shape[COLS] > 1 or not part.model.each)
     for c, values in components.items():
         if standard and units and part.model.each:  # columns in their own units cannot share an axis
@@ -103,4 +106,9 @@ def _name_places(ax: Axes, profile: Profile) -> None:
     ax.set_title(profile.title, loc="left", fontsize="medium")
     if len(places) <= MOST_PLACES:
         crowded = len(places) * (max(map(len, places)) + 1) > 45
-        ax.set_xticks(range(len(places)), places, rotation=90 * crowded, fontsize=SMALL - (len(places) > 20) * 2)
+        ax.set_xticks(
+            range(len(places)),
+            places,
+            rotation=(90 if len(places) > 6 else 20) * crowded,
+            fontsize=SMALL - (len(places) > 20) * 2,
+        )

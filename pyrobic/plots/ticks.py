@@ -54,11 +54,11 @@ def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: 
     return True
 
 
-def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool, first: int = 0) -> None:
-    """Number the classes along ``"x"`` or ``"y"``, on the far side if ``opposite``. Large classes come first."""
+def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool | float, first: int = 0) -> None:
+    """Number the classes along ``"x"`` or ``"y"``, on the far side if ``opposite``, or that far across."""
     host: Any = ax
     if opposite:
-        host = ax.secondary_xaxis("top") if along == "x" else ax.secondary_yaxis("right")
+        host = ax.secondary_xaxis("top") if along == "x" else ax.secondary_yaxis(float(opposite))
         host.spines[:].set_visible(False)
     centres = np.cumsum(sizes) - sizes / 2
     gap = SMALL * (0.7 * len(str(len(sizes) - 1)) + 0.3 if along == "x" else 1.1)

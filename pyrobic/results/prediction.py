@@ -19,12 +19,11 @@ from pyrobic.data.dense import DenseStorage
 from pyrobic.data.exposure import align_exposure
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.data.units import Units, measure, two_values
-from pyrobic.families.bernoulli import WORDS
 from pyrobic.families.estimators import Estimator, Posterior
 from pyrobic.families.predictive import expected_cell
 from pyrobic.inference.classify import Classified, NewCells, classify
 from pyrobic.model.axes import ClassPrior
-from pyrobic.model.dataset import standardised
+from pyrobic.model.dataset import as_numbers, standardised
 from pyrobic.model.options import in_table
 from pyrobic.results.queries import CellFinder, as_lines, shared_lines
 from pyrobic.results.table import TableEstimates
@@ -140,9 +139,7 @@ class TablePredictor(TableEstimates):
                 raise ValueError(f"exposure is needed for the new {LINES[side]}s, because the fit had one")
             data = as_data(data, np.expand_dims(np.moveaxis(known.array, side, 0)[0, shared], side))
         if (units := self.model.units) and side == COLS:  # a new column brings units of its own
-            data = data.as_numbers(
-                f"the {self.family.name} family needs numbers", WORDS if self.family.discrete else {}
-            )
+            data = as_numbers(data, self.family)
             units = two_values(data) if self.family.discrete else measure(data)
         elif units:
             units = units.take(shared)

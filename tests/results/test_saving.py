@@ -24,7 +24,18 @@ from pyrobic.results.record import Record
 from pyrobic.results.saving import exposure as saving_exposure
 from pyrobic.results.saving.names import read_name, write_name
 from tests.helpers import PRIORS, ROOT
-from tests.results.fixtures.make import HERE, SHAPE, Tempered, Waiting, answers, cases, cells, dense
+from tests.results.fixtures.make import (
+    HERE,
+    SHAPE,
+    Tempered,
+    Waiting,
+    answers,
+    cases,
+    cells,
+    dense,
+    table_answers,
+    table_cases,
+)
 
 CASES = cases() | {
     f"{family}-{prior}": (cells(family), {"family": family, "prior": prior, "init": "spectral"})
@@ -45,7 +56,7 @@ CASES |= {
 
 @cache
 def fitted(name):
-    data, options = CASES[name]
+    data, options = (CASES | table_cases())[name]
     with warnings.catch_warnings(action="ignore", category=pyrobic.FitWarning):
         return pyrobic.fit(data, **{"n_classes": (3, 2)} | options)
 
@@ -126,14 +137,35 @@ def test_version_1_files_still_open(name):
     assert model.shape == y.shape
 
 
+@pytest.mark.parametrize("name", cases() | table_cases())
+def test_version_2_files_still_open(name):
+    found = table_answers(pyrobic.load(HERE / f"v2_{name}.pyrobic", **code(name)))
+    for key, value in json.loads((HERE / f"v2_{name}.json").read_text()).items():
+        np.testing.assert_allclose(found[key], value, rtol=1e-8, atol=1e-12, err_msg=key)
+
+
+@pytest.mark.parametrize("name", cases())
+def test_a_migrated_fit_can_be_saved_again(name, path):
+    old = pyrobic.load(HERE / f"v1_{name}.pyrobic", **code(name))
+    old.save(path)
+    assert_same(old.record, pyrobic.load(path, **code(name)).record, "record")
+
+
+@pytest.mark.parametrize("name", table_cases())
+def test_a_loaded_fit_of_several_tables_has_all_the_state(name, path):
+    assert_same(fitted(name).record, pyrobic.load(saved(name, path), table_cases()[name][0]).record, "record")
+
+
 def test_the_manual_names_every_field_and_array(path):
     manual, names = (ROOT / "docs" / "results.md").read_text(), set()
-    for name in cases():
+    for name in cases() | table_cases():
         with zipfile.ZipFile(saved(name, path)) as archive:
             document = json.loads(archive.read("fit.json"))
-            names |= {member.removesuffix(".npy").split("/")[1] for member in archive.namelist() if "/" in member}
-        groups = [document[key] or {} for key in ("family", "options", "result", "rows", "exposure")]
-        names |= {key for group in (document, *groups, document["family"]["settings"]) for key in group}
+            names |= {member.removesuffix(".npy").split("/")[-1] for member in archive.namelist() if "/" in member}
+        groups = [document, *(document[key] for key in ("options", "result", "rows"))]
+        for table in document["tables"]:
+            groups += [table, table["family"], table["family"]["fields"], table["exposure"] or {}]
+        names |= {key for group in groups for key in group}
     assert not [name for name in names if not name.isdigit() and f"{name}`" not in manual]
 
 

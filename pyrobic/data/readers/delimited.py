@@ -16,6 +16,7 @@ from pyrobic.data.readers.notation import Notation, find_notation
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.records import check_widths, lines_of, read_head
 from pyrobic.data.readers.table import Table, places
+from pyrobic.randomness import GLOBAL_STATE
 
 
 def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
@@ -92,7 +93,7 @@ def _as_text(cell: str) -> str:
 
 
 def _parse(stream: TextIO, separator: str, width: int, names: list[int], notation: Notation) -> pd.DataFrame:
-    with warnings.catch_warnings():
+    with GLOBAL_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # columns of mixed types are sorted out later
         return pd.read_csv(
             stream,

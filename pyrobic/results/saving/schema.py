@@ -9,28 +9,29 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, from_numpy
+from torch import from_numpy
 
 from pyrobic.data.storage import ROWS
-from pyrobic.data.units import Units
 from pyrobic.families.estimators import Estimator, Posterior
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
 from pyrobic.model.layout import Layout
-from pyrobic.model.margins import Margins, make_margins, margin_prior
-from pyrobic.model.state import AxisState, Blocks, Members, State
-from pyrobic.model.table import site_suffix
-from pyrobic.results.record import Record, TableRecord
+from pyrobic.model.state import AxisState, Members, State
+from pyrobic.results.record import Record
 from pyrobic.results.saving.archive import Arrays, FilePath, damage_reported, read_archive, write_archive
-from pyrobic.results.saving.exposure import read_exposure, write_exposure
-from pyrobic.results.saving.family import given_for, read_family, same_likelihood, unbound_family, write_family
+from pyrobic.results.saving.family import given_for, read_family, same_likelihood, unbound_family
 from pyrobic.results.saving.migration import from_version_1
-from pyrobic.results.saving.names import read_index, write_index
-
-MARGINS = ("row_margins", "col_margins")
-
-PRECISIONS = {"float32": torch.float32, "float64": torch.float64}
+from pyrobic.results.saving.names import read_index
+from pyrobic.results.saving.tables import (
+    MARGINS,
+    into,
+    optional_tensor,
+    read_blocks,
+    read_table,
+    under,
+    write_axis,
+    write_table,
+)
 
 OPTIONS = ["method", "start", "criterion", "effort", "max_iter", "tol", "seed"]
 OPTIONS += ["update_order", "step_size", "loss", "chains", "draws"]
@@ -44,8 +45,8 @@ _MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, Runti
 
 def write_record(record: Record, path: FilePath) -> None:
     """Write everything but the code of a user's family, model and autoguide."""
-    (result, arrays), (rows, own) = _write_outcome(record.outcome), _write_axis(record, ROWS)
-    tables = [_write_table(record, table) for table in record.tables]
+    (result, arrays), (rows, own) = _write_outcome(record.outcome), write_axis(record, ROWS)
+    tables = [write_table(record, table) for table in record.tables]
     document = {
         "has_prior": isinstance(record.tables[0].estimator, Posterior),
         "by_column": record.layout.by_column,
@@ -54,9 +55,9 @@ def write_record(record: Record, path: FilePath) -> None:
         "options": _write_recipe(record.recipe),
         "result": result,
     }
-    arrays |= _into("rows", own) | {"result/icl": np.array(record.icl)}
+    arrays |= into("rows", own) | {"result/icl": np.array(record.icl)}
     for number, (_, own) in enumerate(tables):
-        arrays |= _into(f"tables/{number}", own)
+        arrays |= into(f"tables/{number}", own)
     write_archive(path, document, arrays)
 
 
@@ -72,7 +73,7 @@ def read_record(path: FilePath, family: Any = None, model: Any = None, autoguide
         several = len(tables) > 1 or isinstance(family, dict)
         unbound = unbound_family(name, built_in, given_for(table, name, built_in, family) if several else family)
         with damage_reported(path, _MALFORMED):
-            saved, (params, eta, *_) = document["tables"][number]["family"], _read_blocks(arrays, number)
+            saved, (params, eta, *_) = document["tables"][number]["family"], read_blocks(arrays, number)
             bound, parameters = (
                 unbound if unbound.conjugate and not built_in else read_family(saved, unbound),
                 saved["parameters"],
@@ -89,21 +90,21 @@ def read_record(path: FilePath, family: Any = None, model: Any = None, autoguide
 
 def _read_record(document: dict[str, Any], arrays: Arrays, estimators: list[Estimator[Any]], recipe: Recipe) -> Record:
     tables, class_prior = document["tables"], DirichletPrior if document["has_prior"] else ClassPrior
-    folders = [_under(f"tables/{number}", arrays) for number in range(len(tables))]
+    folders = [under(f"tables/{number}", arrays) for number in range(len(tables))]
     saved = [document["rows"], *(table["cols"] for table in tables)]
-    by_axis = [_under("rows", arrays), *(_under("cols", folder) for folder in folders)]
-    margins = [[_tensor(folder, f"{side}/params") for folder in folders] for side in MARGINS]
+    by_axis = [under("rows", arrays), *(under("cols", folder) for folder in folders)]
+    margins = [[optional_tensor(folder, f"{side}/params") for folder in folders] for side in MARGINS]
     axes, states = [], []
     for axis, (own, found) in enumerate(zip(saved, by_axis, strict=True)):
-        axes.append(Axis(own["size"], class_prior(own["pi_prior"]), _tensor(found, "known")))
+        axes.append(Axis(own["size"], class_prior(own["pi_prior"]), optional_tensor(found, "known")))
         members = Members(from_numpy(found["phi"]), (margins[1][axis - 1],) if axis else tuple(margins[ROWS]))
         states.append(AxisState(members, from_numpy(found["pi"]), from_numpy(found["pi_prior"])))
-    state = State(tuple(states), tuple([_read_blocks(arrays, number) for number in range(len(tables))]))
+    state = State(tuple(states), tuple([read_blocks(arrays, number) for number in range(len(tables))]))
     row_names, *col_names = (read_index(own["names"]) for own in saved)
     positions, keys = tuple([found["positions"] for found in by_axis[1:]]), tuple([table["key"] for table in tables])
     record = Record(
         axes=tuple(axes),
-        tables=tuple([_read_table(document, number, folders[number], one) for number, one in enumerate(estimators)]),
+        tables=tuple([read_table(document, number, folders[number], one) for number, one in enumerate(estimators)]),
         layout=Layout(axes[ROWS].size, row_names, tuple(col_names), positions, keys, document["by_column"]),
         recipe=recipe,
         outcome=_read_outcome(document["result"], arrays, state),
@@ -128,74 +129,6 @@ def _check_shapes(record: Record) -> None:
                 or {blocks.params.shape[side], blocks.stats.shape[side]} != {n_blocks}
             ):
                 raise ValueError(f"the arrays of its {('rows', 'cols')[side]} differ in shape")
-
-
-def _write_axis(record: Record, axis: int) -> tuple[dict[str, Any], Arrays]:
-    lines, own, layout = record.axes[axis], record.outcome.state.axes[axis], record.layout
-    names = layout.col_names[axis - 1] if axis else layout.row_names
-    arrays = _arrays(phi=own.phi, pi=own.pi, pi_prior=own.prior, known=lines.known)
-    document = {"size": lines.size, "names": write_index(names), "pi_prior": lines.prior.concentration}
-    return document, arrays | ({"positions": layout.columns[axis - 1]} if axis else {})
-
-
-def _write_table(record: Record, table: TableRecord) -> tuple[dict[str, Any], Arrays]:
-    (cols, own), (exposure, arrays) = _write_axis(record, table.number + 1), write_exposure(table.exposure)
-    params, eta, stats, residual = record.outcome.state.blocks[table.number]
-    blocks = _arrays(params=params, coefficients=eta, statistics=stats) | {"residual": np.array(float(residual))}
-    arrays |= (
-        _into("cols", own) | _into("blocks", blocks) | _into("units", table.units._asdict() if table.units else {})
-    )
-    document = {
-        "name": table.name,
-        "key": record.layout.keys[table.number],
-        "family": write_family(table.family),
-        "cols": cols,
-        "each": table.each,
-        "precision": next(name for name, dtype in PRECISIONS.items() if dtype == table.dtype),
-        "n_observed": int(table.n_observed),
-        "unlisted": table.unlisted,
-        "exposure": exposure if table.had_exposure else None,
-        **dict.fromkeys(MARGINS),
-    }
-    for side, margins in table.held_margins.items():
-        prior, params = margins.prior, table.lines(record.outcome.state.members, side)[1]
-        document[MARGINS[side]] = {"prior_precision": prior.precision, "overall_level": prior.overall}
-        arrays |= _into(MARGINS[side], _arrays(params=params, first=margins.first, totals=prior.totals))
-    return document, arrays
-
-
-def _read_table(document: dict[str, Any], number: int, arrays: Arrays, estimator: Estimator[Any]) -> TableRecord:
-    saved, units = document["tables"][number], _under("units", arrays)
-    exposure, shape = saved["exposure"], (document["rows"]["size"], saved["cols"]["size"])
-    rows, cols = (_read_margins(saved[side], _under(side, arrays), estimator) for side in MARGINS)
-    return TableRecord(
-        name=saved["name"],
-        number=number,
-        suffix=site_suffix(saved["name"], len(document["tables"])),
-        estimator=estimator,
-        margins=(rows, cols),
-        each=saved["each"],
-        units=Units(**units) if units else None,
-        dtype=PRECISIONS[saved["precision"]],
-        n_observed=saved["n_observed"],
-        unlisted=saved["unlisted"],
-        had_exposure=exposure is not None,
-        exposure=None if exposure is None else read_exposure(exposure, arrays, shape),
-    )
-
-
-def _read_margins(saved: dict[str, Any] | None, arrays: Arrays, estimator: Estimator[Any]) -> Margins:
-    if saved is None:
-        return Margins()
-    kind, unit = margin_prior(estimator)
-    prior = kind(from_numpy(arrays["totals"]), saved["prior_precision"], saved["overall_level"], unit)
-    return make_margins(prior, from_numpy(arrays["first"]))
-
-
-def _read_blocks(arrays: Arrays, number: int) -> Blocks:
-    own = _under(f"tables/{number}/blocks", arrays)
-    params, eta, stats = (from_numpy(own[name]) for name in ("params", "coefficients", "statistics"))
-    return Blocks(params, eta, stats, float(own["residual"]))
 
 
 def _write_recipe(recipe: Recipe) -> dict[str, Any]:
@@ -248,19 +181,3 @@ def _read_outcome(saved: dict[str, Any], arrays: Arrays, state: State) -> Outcom
         overrides=saved["overrides"],
         seen=dict(zip(map(tuple, arrays["search/n_classes"].tolist()), arrays["search/scores"].tolist(), strict=True)),
     )
-
-
-def _under(folder: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(f"{folder}/"): array for name, array in arrays.items() if name.startswith(f"{folder}/")}
-
-
-def _into(folder: str, arrays: Arrays) -> Arrays:
-    return {f"{folder}/{name}": array for name, array in arrays.items()}
-
-
-def _arrays(**tensors: Tensor | None) -> Arrays:
-    return {name: tensor.detach().numpy() for name, tensor in tensors.items() if tensor is not None}
-
-
-def _tensor(arrays: Arrays, name: str) -> Tensor | None:
-    return from_numpy(arrays[name]) if name in arrays else None

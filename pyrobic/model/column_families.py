@@ -1,0 +1,52 @@
+"""The family of each column of a frame: given by its name, or chosen by its type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrobic.data.columns import kind_of
+from pyrobic.families.base import BaseFamily
+from pyrobic.families.general import Family
+from pyrobic.families.registry import get_family
+from pyrobic.model.options import OTHERS
+
+MIXED = "mixed"
+"""In place of a family: each column's is chosen by its type."""
+
+BY_KIND = {"binary": "bernoulli", "levels": "categorical", "measurements": "gaussian"}
+
+
+def is_mixed(family: Any) -> bool:
+    return isinstance(family, str) and family.lower() == MIXED
+
+
+def column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily], np.ndarray]:
+    """Each column's family, and whether its type chose that."""
+    given = {str(key): own for key, own in family.items()} if isinstance(family, Mapping) else {OTHERS: MIXED}
+    labels = [str(label) for label in frame.columns]
+    if stray := [key for key in given if key != OTHERS and key not in labels]:
+        raise ValueError(f"family names the column {stray[0]!r}, which data does not have; it has {_some(labels)}")
+    if OTHERS not in given and (unnamed := [label for label in labels if label not in given]):
+        raise ValueError(f"family has no entry for {_some(unnamed)}: add them, or '*': 'mixed' for all the others")
+    asked = [given.get(label, given.get(OTHERS)) for label in labels]
+    kinds = {at: kind_of(frame.iloc[:, at]) for at, own in enumerate(asked) if is_mixed(own)}
+    if unfit := {frame.columns[at]: kind for at, kind in kinds.items() if kind not in BY_KIND}:
+        found = "; ".join(f"{label!r} holds {kind}" for label, kind in list(unfit.items())[:8])
+        raise ValueError(
+            f"data has columns that fit no family: {found}. Leave them out, with frame.drop(columns={list(unfit)!r}) "
+            "or drop_cols= in read; make one the row names; or give it a family by name"
+        )
+    families = [get_family(BY_KIND[kinds[at]] if at in kinds else own) for at, own in enumerate(asked)]
+    sources = {families[at].name: own for at, own in enumerate(asked)}
+    for at, own in enumerate(asked):
+        if isinstance(own, Family) and own is not sources[own.name] and vars(own) != vars(sources[own.name]):
+            raise ValueError(f"family holds two different families called {families[at].name}: name them apart")
+    return families, np.array([at in kinds for at in range(len(asked))])
+
+
+def _some(labels: list[str]) -> str:
+    return ", ".join(map(repr, labels[:8])) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
