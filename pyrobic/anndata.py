@@ -14,7 +14,8 @@ from pyrobic.data.containers import as_array, layer_names, main_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.model.dataset import part_of
+from pyrobic.model.dataset import part_of, takes_exposure
+from pyrobic.model.options import by_table
 
 try:
     from anndata import AnnData
@@ -72,10 +73,12 @@ def bicluster(
     matrix, variables = _matrix(adata, layer, kept), np.flatnonzero(kept)
     groups = {"X": np.arange(len(variables))} if table_key is None else _groups(adata, table_key, kept)
     tables: dict[str, Any] = {}
-    for name, at in groups.items():
+    further = [obsm] if isinstance(obsm, str) else list(obsm)
+    names = [*groups, *further]
+    for (name, at), zeros in zip(groups.items(), by_table(unlisted, names, "unlisted"), strict=False):
         own = matrix if table_key is None else matrix[:, at]
-        tables[name] = Data(own, row_names=adata.obs_names, col_names=adata.var_names[variables[at]], unlisted=unlisted)
-    for name in [obsm] if isinstance(obsm, str) else obsm:
+        tables[name] = Data(own, row_names=adata.obs_names, col_names=adata.var_names[variables[at]], unlisted=zeros)
+    for name in further:
         if name not in adata.obsm or name in tables:
             raise ValueError(f"obsm: {name!r} must be one of {list(adata.obsm)}, and not the name of another table")
         tables[name] = adata.obsm[name]
@@ -83,8 +86,11 @@ def bicluster(
         result = fit(tables["X"], family, n_classes, exposure=exposure, **options)
     else:
         if not isinstance(exposure, dict) and np.shape(exposure) == matrix.shape:
-            exposure = {name: part_of(exposure, at, matrix.shape) for name, at in groups.items()}
-        result = fit(tables, family, n_classes, exposure=exposure, **options)
+            families = dict(zip(names, by_table(family, names, "family"), strict=True))
+            counts = [name for name in groups if takes_exposure(families[name])] or groups
+            exposure = {name: part_of(exposure, groups[name], matrix.shape) for name in counts}
+        unlisted = unlisted if isinstance(unlisted, dict) else None  # for the further tables
+        result = fit(tables, family, n_classes, exposure=exposure, unlisted=unlisted, **options)
     cols = np.full(result.shape[COLS], -1)
     cols[: len(variables)] = variables[np.concatenate(list(groups.values()))]
     target = adata if not copy else adata.to_memory(copy=True) if adata.isbacked else adata.copy()
@@ -161,12 +167,19 @@ def _positions(adata: AnnData, result: Fit, side: int) -> np.ndarray:
         if result.shape[side] != len(own):
             raise ValueError(f"result has no names and shape {result.shape}, but adata has shape {adata.shape}")
         return np.arange(len(own))
-    positions = match_names(own, names, f"adata.{what}_names")
-    lacking, table_of = positions < 0, result.record.layout.table_of
-    if side == COLS and not lacking.all():
-        lacking &= np.isin(table_of, table_of[~lacking])
-    if lacking.any():
-        raise ValueError(f"result has a line named {str(names[lacking][0])!r}, but adata.{what}_names has not")
+    if side == ROWS or not result.several:
+        return _all_found(names, match_names(own, names, f"adata.{what}_names"), what)
+    positions = np.full(len(names), -1)
+    for columns in result.record.layout.columns:
+        found = match_names(own, names[columns], "adata.var_names")
+        if (found >= 0).any() and not np.isin(found[found >= 0], positions).any():  # a protein may share a gene's name
+            positions[columns] = _all_found(names[columns], found, what)
+    return positions if (positions >= 0).any() else _all_found(names, positions, what)
+
+
+def _all_found(names: pd.Index, positions: np.ndarray, what: str) -> np.ndarray:
+    if (positions < 0).any():
+        raise ValueError(f"result has a line named {str(names[positions < 0][0])!r}, but adata.{what}_names has not")
     return positions
 
 

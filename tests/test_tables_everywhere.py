@@ -59,12 +59,8 @@ def test_predictions_are_the_mixtures_in_the_columns_own_units():
 @pytest.mark.parametrize("name", ["mixed", "each"])
 def test_impute_fills_each_column_in_its_own_terms(name):
     filled, whole = fitted(name).impute(), survey(missing=0)[0]
-    pd.testing.assert_frame_equal(
-        filled.drop(columns="smokes").mask(FRAME.isna()),
-        FRAME.drop(columns="smokes"),
-        check_dtype=False,
-        check_exact=True,
-    )
+    pd.testing.assert_frame_equal(filled.mask(FRAME.isna()), FRAME, check_dtype=False, check_exact=True)
+    assert (set(filled["smokes"]), set(filled["sex"])) == ({"Yes", "No"}, {1, 2})
     assert (abs(filled["income"] - whole["income"]) < 1e4).all()
     assert set(filled["region"]) == {"north", "south", "east"}
 
@@ -215,6 +211,31 @@ def test_anndata(tmp_path):
     assert adata.uns["bicluster"]["tables"]["proteins"]["theta"].shape == (3, 2, 2)
     adata.write_h5ad(tmp_path / "cells.h5ad")
 
+    adata.layers["hours"] = np.full(adata.shape, 4.0)  # an exposure goes to the counts alone
+    options = {"table_key": "kind", "exposure": "hours", "unlisted": {"genes": "zero"}, "effort": 0.1}
+    pyrobic.anndata.bicluster(adata, {"genes": "poisson", "calls": "bernoulli"}, (3, {"genes": 2}), **options)
+    assert adata.uns["bicluster"]["tables"]["genes"]["theta"].max() == pytest.approx(8 / 4, rel=0.1)
+
+
+def test_a_protein_may_bear_the_name_of_a_gene():
+    anndata, (tables, _) = pytest.importorskip("anndata"), matrices()
+    genes, proteins = tables["genes"], tables["proteins"].rename(columns={"p0": "g1"})
+    fit = pyrobic.fit({"a": genes, "b": proteins}, {"a": "poisson", "b": "gaussian"}, effort=0.1)
+    adata = anndata.AnnData(genes.set_axis(genes.index.astype(object)).set_axis(genes.columns.astype(object), axis=1))
+    pyrobic.anndata.annotate(adata, fit)
+    assert adata.var["bicluster"].astype(int).tolist() == fit.tables["a"].col_labels.tolist()
+
+
+def test_new_rows_of_two_tables_need_not_overlap():
+    new = {"genes": TABLES["genes"].iloc[:3], "calls": TABLES["calls"].iloc[3:5]}
+    apart = [fitted("dict").classify_rows({name: table}) for name, table in new.items()]
+    np.testing.assert_allclose(fitted("dict").classify_rows(new), np.concatenate(apart), atol=1e-6)
+
+
+def test_a_fit_starts_another_whose_columns_are_in_another_order():
+    frame = FRAME[["smokes", "region", "q2", "income", "sex", "q1", "height", "age"]]
+    assert pyrobic.fit(frame, "mixed", init=fitted("mixed")).elbo == pytest.approx(fitted("mixed").elbo, abs=0.01)
+
 
 def run(capsys, *words):
     assert main(list(map(str, words))) == 0, capsys.readouterr().err
@@ -227,7 +248,13 @@ def test_the_command_line_fits_mixed_columns(tmp_path, capsys):
     assert "categorical_2" in run(capsys, "fit", file, "--family", "age=gaussian,*=mixed", "-o", out, *options)
     assert pyrobic.load(out / "fit.pyrobic").elbo == pytest.approx(fitted("each").elbo)
     assert ari(Z, pd.read_csv(io.StringIO(run(capsys, "predict", out, "--new-rows", file)))["class"]) == 1
-    assert pd.read_csv(io.StringIO(run(capsys, "predict", out, "--impute", file))).notna().all(axis=None)
+    filled = pd.read_csv(io.StringIO(run(capsys, "predict", out, "--impute", file)))
+    assert filled.notna().all(axis=None)
+    assert set(filled["smokes"]) == {"Yes", "No"}
+    (cells := tmp_path / "cells.csv").write_text("row,col,y\np0,age,31\np0,region,north\n")
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", out, "--cells", cells, "--value", "y")))["log_predictive"]
+    expected = fitted("each").log_predictive("p0", ["age", "region"], np.array([31, "north"], object))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_the_command_line_fits_several_files(tmp_path, capsys):
@@ -249,3 +276,6 @@ def test_the_command_line_fits_several_files(tmp_path, capsys):
     assert pd.read_csv(out / "cols.csv")["table"].unique().tolist() == list(TABLES)
     assert ari(TABLE_Z, pd.read_csv(io.StringIO(run(capsys, "predict", out, "--new-rows", *files[::2])))["class"]) > 0.9
     assert "passes all" in run(capsys, "diagnose", out, *files)
+    again = ["--known-cols", out / "cols.csv", "--classes", "3xauto", "--no-report", "-o", tmp_path / "again"]
+    run(capsys, "fit", *files, "--family", "genes=poisson,proteins=gaussian,calls=bernoulli", "--effort", "0.1", *again)
+    assert pd.read_csv(tmp_path / "again/cols.csv")["class"].tolist() == pd.read_csv(out / "cols.csv")["class"].tolist()

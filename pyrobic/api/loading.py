@@ -71,7 +71,9 @@ def load(
             raise _not_fitted(f"it lacks the table {table.name!r}")
         with in_table(table.name, names):
             own = _with_exposure(table, _same_lines(TableEstimates(record, None, table.number), given[table.number]))
-            checked.append(as_numbers(own, table.family) if table.units else table.family.check(own))
+            if table.units or (record.layout.by_column and table.family.name == "bernoulli"):
+                own = as_numbers(own, table.family)
+            checked.append(own if table.units else table.family.check(own))
     _check_cells(record, checked)
     tables = [replace(table, exposure=table.exposure or checked[table.number].exposure) for table in record.tables]
     return Fit(replace(record, tables=tuple(tables)), tuple(checked))

@@ -58,12 +58,15 @@ def _from_fit(problem: Problem, layout: Layout, earlier: Estimates) -> tuple[lis
     """Each axis's memberships, and the whole state if that carries over: only to the same model of the same data."""
     if earlier.shape != layout.shape:
         raise ValueError(f"init is a fit of data with shape {earlier.shape}, but data has shape {layout.shape}")
-    sizes = [[axis.size for axis in axes[1:]] for axes in (earlier.record.axes, problem.axes)]
+    parts, names = list(earlier.parts), [table.name for table in problem.tables]
+    if set(names) == {part.name for part in parts}:
+        parts.sort(key=lambda part: names.index(part.name))
+    sizes = [part.shape[COLS] for part in parts], [axis.size for axis in problem.axes[1:]]
     if sizes[0] != sizes[1]:
         raise ValueError(f"init is a fit whose tables have {sizes[0]} columns, but those of data have {sizes[1]}")
-    phis: list[Any] = [earlier.phi1, *(part.phi2 for part in earlier.parts)]
-    same = True
-    theirs = (earlier.names[ROWS], *earlier.record.layout.col_names)
+    phis: list[Any] = [earlier.phi1, *(part.phi2 for part in parts)]
+    same = parts == list(earlier.parts)
+    theirs = (earlier.names[ROWS], *(part.names[COLS] for part in parts))
     for axis, ours in enumerate((layout.row_names, *layout.col_names)):
         if (order := _order(ours, theirs[axis], "init is a fit that")) is not None:
             phis[axis], same = phis[axis][order] if axis in problem.inferred else None, False

@@ -108,7 +108,9 @@ def _known_labels(path: str, encoding: str | None, by_table: bool) -> Any:
     labels = classes.set_axis(as_lines(names)).map(table.notation.meaning)
     if tables is None:
         return _numbered(labels.dropna(), path)
-    return {name: _numbered(labels[(tables == name).to_numpy()].dropna(), path) for name in tables.unique()}
+    own = {name: _numbered(labels[(tables == name).to_numpy()].dropna(), path) for name in tables.unique()}
+    # Results number the classes through all tables, and a fit takes those of each from 0.
+    return {name: part[part != -1].rank(method="dense") - 1 for name, part in own.items()}
 
 
 def _numbered(labels: pd.Series, path: str) -> pd.Series:

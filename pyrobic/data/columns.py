@@ -39,7 +39,9 @@ def as_frame(given: Any, argument: str = "data") -> pd.DataFrame:
         for at in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):  # the levels keep their order
             cells = frame.iloc[:, at]
             shown = set(cells.dropna())
-            if len(shown) <= MANY_LEVELS:
+            if declared := [order for order in given.orders if shown.issubset(order)]:
+                frame.isetitem(at, pd.Categorical(cells, min(declared, key=len), ordered=True))
+            elif len(shown) <= MANY_LEVELS:
                 frame.isetitem(at, pd.Categorical(cells, [one for one in given.levels or () if one in shown]))
         return frame
     plain = isinstance(given, np.ndarray | list | tuple | str | pd.DataFrame)
@@ -78,7 +80,10 @@ def kind_of(column: pd.Series) -> str:
     if declared and not all(isinstance(value, bool) for value in values) and not _answers(values):
         return "identifiers" if len(values) == len(cells) > MANY_LEVELS else "levels"
     if cells.dtype.kind in "biuf" or all(is_number(value) or isinstance(value, np.bool_) for value in values):
-        if len(cells) >= SERIAL_ROWS and cells.dtype.kind in "iuf" and (np.diff(cells.to_numpy(float)) == 1).all():
+        numbers = np.sort(np.array(values, float))
+        if np.isinf(numbers).any():
+            return "an infinite value"
+        if len(numbers) == len(cells) >= SERIAL_ROWS and (np.diff(numbers) == 1).all():
             return "serial numbers"
         if len(values) == 2 or set(values) <= {0, 1}:
             return "binary"

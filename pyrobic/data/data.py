@@ -60,7 +60,10 @@ class Data(Labelled):
         exposure: Any = None,
         unlisted: str | None = None,
     ) -> None:
+        values = unpack_matrix(values)
         self.cells, self.levels, own = convert(values, unlisted)
+        self.orders = values.orders  # the scales that its columns declare
+        self.spellings: dict[Hashable, dict[float, Any]] = {}  # by column, the words that were read as 0 and 1
         self.names = (
             own[ROWS] if row_names is None else _checked_names(row_names, self.shape[ROWS], "row_names"),
             own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
@@ -195,7 +198,7 @@ class Data(Labelled):
         return np.sort(np.concatenate(self.cells.map(observed)), kind="stable")
 
     def replace(self, **changes: Any) -> Data:
-        """A copy with other ``cells``, ``levels``, ``exposure`` or ``names``."""
+        """A copy with other ``cells``, ``levels``, ``exposure``, ``names`` and so on."""
         data = copy.copy(self)
         vars(data).update(changes)
         if "cells" in changes:

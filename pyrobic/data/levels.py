@@ -33,6 +33,8 @@ def encode(array: np.ndarray, orders: Orders = (), argument: str = "data") -> tu
     levels = [level.item() if isinstance(level, np.generic) and level.dtype.kind != "m" else level for level in found]
     if all(map(is_number, levels)):
         return np.array([*levels, np.nan], np.float64)[codes].reshape(array.shape), None
+    if any(is_number(level) and not isinstance(level, bool) for level in levels):  # then True may stand for 1 too
+        levels = [int(level) if isinstance(level, bool) else level for level in levels]
     rank = {level: at for at, level in enumerate(merge_orders(orders, argument))}
     ranked = sorted(levels, key=lambda x: (0, rank[x]) if x in rank else (1, x) if is_number(x) else (2, str(x)))
     position = {level: code for code, level in enumerate(ranked)}

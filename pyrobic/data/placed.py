@@ -90,8 +90,11 @@ def _relocated(function: Callable[[Piece], T], places: np.ndarray, piece: Piece)
     return function(piece._replace(locate=locate))
 
 
-def share_rows(tables: Mapping[str, Data], rows: pd.Index | None = None) -> dict[str, Data]:
-    """The tables on ``rows``, or on all their rows in the order in which those first appear."""
+def share_rows(tables: Mapping[str, Data], rows: pd.Index | None = None, apart: bool = False) -> dict[str, Data]:
+    """The tables on ``rows``, or on all their rows in the order in which those first appear.
+
+    Unless they may lie ``apart``, a table that shares no row is a mistake.
+    """
     names = {name: data.names[ROWS] for name, data in tables.items()}
     known = [index for index in (rows, *names.values()) if index is not None]
     first = next((index for index in known if has_names(index)), known[0] if known else None)
@@ -99,6 +102,8 @@ def share_rows(tables: Mapping[str, Data], rows: pd.Index | None = None) -> dict
     common = rows if rows is not None else first
     if rows is None and matched and not all(own.equals(first) for own in matched.values()):
         common = _union(matched)
+        if not apart:
+            _refuse_strangers(matched)
     size = next(iter(tables.values())).shape[ROWS] if common is None else len(common)
     shared = {}
     for name, data in tables.items():
@@ -121,6 +126,10 @@ def _union(names: Mapping[str, pd.Index]) -> pd.Index:
     for name, own in others:
         new = match_names(union, own, f"the rows of table {name!r}") < 0
         union = union.append(own[new]) if new.any() else union
+    return union
+
+
+def _refuse_strangers(names: Mapping[str, pd.Index]) -> None:
     texts = pd.Series([str(row) for own in names.values() for row in own]).duplicated(keep=False).to_numpy()
     for (name, own), shared in zip(
         names.items(), np.split(texts, np.cumsum([*map(len, names.values())])), strict=False
@@ -130,7 +139,6 @@ def _union(names: Mapping[str, pd.Index]) -> pd.Index:
                 f"table {name!r} shares no row name with the others: its first is {str(own[0])!r}. "
                 "Tables are matched by their row names"
             )
-    return union
 
 
 def _placed(data: Data, places: np.ndarray, n_rows: int) -> Data:

@@ -38,7 +38,7 @@ def column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily],
         found = "; ".join(f"{label!r} holds {kind}" for label, kind in list(unfit.items())[:8])
         raise ValueError(
             f"data has columns that fit no family: {found}. Leave them out, with frame.drop(columns={list(unfit)!r}) "
-            "or drop_cols= in read; make one the row names; or give it a family by name"
+            "or for a file with drop_cols=; make one the row names; or give it a family by name"
         )
     families = [get_family(BY_KIND[kinds[at]] if at in kinds else own) for at, own in enumerate(asked)]
     sources = {families[at].name: own for at, own in enumerate(asked)}

@@ -70,7 +70,12 @@ def as_dataset(data: Any, family: Any, exposure: Any = None, unlisted: Any = Non
 
 def as_numbers(data: Data, family: BaseFamily) -> Data:
     """Measurements or binary columns as numbers, still in their own units."""
-    return data.as_numbers(f"the {family.name} family needs numbers", WORDS if family.discrete else {})
+    numbers = data.as_numbers(f"the {family.name} family needs numbers", WORDS if family.discrete else {})
+    if data.levels is None or not family.discrete:
+        return numbers
+    columns = zip(data.to_frame().items(), numbers.cells.at(*data.grid()).T, strict=True)
+    spellings = {name: words.groupby(values).first().to_dict() for (name, words), values in columns}
+    return numbers.replace(spellings=spellings)
 
 
 def standardised(data: Data, family: BaseFamily, units: Units | None) -> Data:
@@ -111,8 +116,7 @@ def _from_matrices(given: Mapping[Any, Any], family: Any, exposure: Any, unliste
     chosen = by_table(family, names, "family")
     if None in chosen:
         raise ValueError(f"family has no entry for the table {names[chosen.index(None)]!r}: add one, or one for '*'")
-    counts = [not (isinstance(one, Mapping) or is_mixed(one)) and get_family(one).takes_exposure for one in chosen]
-    exposures = where_suited(exposure, names, "exposure", counts)
+    exposures = where_suited(exposure, names, "exposure", [*map(takes_exposure, chosen)])
     absent = where_suited(unlisted, names, "unlisted", [is_sparse(matrix) for matrix in given.values()])
     sources: list[Source] = []
     columns: list[np.ndarray] = []
@@ -130,6 +134,13 @@ def _from_matrices(given: Mapping[Any, Any], family: Any, exposure: Any, unliste
     shared = share_rows({source.name: source.data for source in sources})
     layout = Layout.of(list(shared.values()), columns, keys, by_column)
     return Dataset(tuple([source._replace(data=shared[source.name]) for source in sources]), layout)
+
+
+def takes_exposure(family: Any) -> bool:
+    """Whether a family does, or any in a dict of them."""
+    if isinstance(family, Mapping):
+        return any(map(takes_exposure, family.values()))
+    return family is not None and not is_mixed(family) and get_family(family).takes_exposure
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -177,15 +188,16 @@ def _column_source(name: str, data: Data, family: BaseFamily, guessed: np.ndarra
     if family.name == "gaussian":
         data = family.check(data)
         return Source(name, data, family, measure(data))
-    if family.name == "bernoulli" and guessed.any():
+    if family.name == "bernoulli":
         data = as_numbers(data, family)
-        return Source(name, data, family, two_values(data))
+        return Source(name, data, family, two_values(data) if guessed.any() else None)
     return Source(name, data, family)
 
 
 def _scales(data: Data) -> list[list[int]]:
     """The columns of each scale of a categorical matrix. Sparse and chunked matrices have one."""
-    if not isinstance(data.cells, DenseStorage):
+    declared = any(set(order).issuperset(data.levels or order) for order in data.orders)
+    if declared or not isinstance(data.cells, DenseStorage):
         return []
     array = data.cells.array
     if data.levels is None and len(pd.unique(data.sample(SAMPLE).y)) < 2 * len(pd.unique(array[:, 0])) - 1:

@@ -119,6 +119,9 @@ class BiclusterModel(LocalModule):
             return Globals(theta, pi)
         plates, lines, z = self.plates(batch), [], []
         margins: list[list[Tensor]] = [[] for _ in problem.tables]
+        for table in problem.tables:
+            if table.log_jacobian:  # its cells are standardised
+                pyro.factor(table.site("units"), problem.tensor(table.log_jacobian)[0])
         for axis, plate in enumerate(plates):
             with plate as taken:
                 lines.append(taken if axis else taken[:, None])
@@ -140,8 +143,6 @@ class BiclusterModel(LocalModule):
             with plates[ROWS], plates[table.number + 1]:
                 cell = self.cell_distribution(table, blocks, rows, cols[None, :], exposure, margins[table.number])
                 drawn[table.name] = pyro.sample(table.site("y"), cell.mask(observed), obs=y)
-            if table.log_jacobian:  # its cells are standardised
-                pyro.factor(table.site("units"), problem.tensor(table.log_jacobian)[0])
         return drawn if len(drawn) > 1 else drawn.popitem()[1]
 
     def block_parameters(self, table: str | None = None) -> Tensor:

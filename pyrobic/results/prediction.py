@@ -105,13 +105,20 @@ class TablePredictor(TableEstimates):
         rows, cols = np.nonzero(np.isnan(y))
         t = None if exposure is None else align_exposure(exposure, self.data).at(rows, cols)
         predicted = self.predict(rows, cols, exposure=t, by="position")
+        if self.record.layout.by_column and self.family.name == "bernoulli":  # answers, like those of other columns
+            low, unit = (part[cols] for part in self.model.units) if self.model.units else (0.0, 1.0)
+            predicted = low + unit * ((predicted - low) / unit > 0.5)
         if self.levels is None:
             y[rows, cols] = predicted
         else:
             codes = self.family.observations(y).numpy()
             codes[rows, cols] = predicted.argmax(-1)
             y = pd.Series(self.levels).to_numpy()[codes]
-        return pd.DataFrame(y, self.index(ROWS), self.index(COLS))
+        frame = pd.DataFrame(y, self.index(ROWS), self.index(COLS))
+        for at, name in enumerate(frame.columns if self.data.spellings else ()):
+            words = self.data.spellings[name]
+            frame.isetitem(at, pd.Series([words.get(value, value) for value in y[:, at]]).array)
+        return frame
 
     def classify_rows(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> np.ndarray:
         """The memberships (rows, J1) of new rows, from their cells in this table alone."""

@@ -91,7 +91,8 @@ def split_like(
             found[groups[key][0]] = as_new_data(matrix, own, zeros, tables[groups[key][0]].unlisted)
     if len(tables) == 1 or not isinstance(given, dict):
         return found
-    return dict(zip(found, share_rows({names[at]: data for at, data in found.items()}, rows).values(), strict=True))
+    shared = share_rows({names[at]: data for at, data in found.items()}, rows, apart=True)
+    return dict(zip(found, shared.values(), strict=True))
 
 
 def _split_columns(record: Record, numbers: list[int], matrix: Any, exposure: Any) -> dict[int, Data]:

@@ -161,3 +161,52 @@ def test_the_prior_does_not_blur_a_column_whose_classes_are_tight():
     fit = pyrobic.fit(frame, "mixed", (3, "each"), init=(z, None))
     expected = frame[["age", "income", "height"]].groupby(z).std()
     np.testing.assert_allclose(fit.theta["gaussian"][..., 1], expected, rtol=0.1)
+
+
+@pytest.mark.parametrize("word", ["none", "?", "Missing"])
+def test_a_word_for_nothing_is_a_level_among_text_and_missing_among_numbers(word, tmp_path):
+    (file := tmp_path / "a.csv").write_text(
+        f"name,x,pain,smokes\na,1.5,{word},yes\nb,{word},mild,{word}\nc,2,mild,no\n"
+    )
+    frame = pyrobic.read(file, text_levels=True).to_frame().map(lambda cell: -1 if pd.isna(cell) else cell)
+    assert frame.to_dict("list") == {"x": [1.5, -1, 2], "pain": [word, "mild", "mild"], "smokes": ["yes", -1, "no"]}
+
+
+def test_true_does_not_take_the_place_of_1_in_another_column(tmp_path):
+    frame = pd.DataFrame({"ok": [True, False] * 6, "q": [1, 2, 0] * 4, "town": list("abc") * 4}, list("abcdefghijkl"))
+    frame.to_csv(tmp_path / "a.csv")
+    for data in (pyrobic.Data(frame), pyrobic.read(tmp_path / "a.csv", text_levels=True)):
+        fit = pyrobic.fit(data, "mixed", (1, "each"))
+        assert list(map(str, fit.tables["categorical_1"].levels)) == ["0", "1", "2"]
+        assert fit.tables["bernoulli"].col_names == ["ok"]
+
+
+@pytest.mark.parametrize("family", ["categorical", "mixed"])
+def test_columns_of_one_ordered_type_share_its_scale_whatever_they_show(family, tmp_path):
+    pytest.importorskip("pyarrow")
+    scale = pd.CategoricalDtype(["never", "rarely", "often", "always"], ordered=True)
+    frame = pd.DataFrame({"q1": ["never", "rarely"] * 20, "q2": ["often", "always"] * 20}).astype(scale)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for data in (frame, pyrobic.Data(frame), pyrobic.read(tmp_path / "a.parquet", row_names=False)):
+        assert tables(data, family) == {"categorical": ["q1", "q2"]}
+
+
+def test_one_exposure_reaches_the_counts_among_the_columns_of_a_dict():
+    frame = pd.DataFrame({"visits": [8, 8, 8, 8], "weight": [1.0, 2.5, 3.1, 4.7]})
+    families = {"a": {"visits": "poisson", "*": "gaussian"}, "b": "poisson"}
+    fit = pyrobic.fit({"a": frame, "b": np.full((4, 2), 6)}, families, (1, "each"), exposure=2.0, prior=None)
+    assert (fit.tables["a_poisson"].theta.item(), fit.tables["b"].theta[0, 0]) == pytest.approx((4, 3))
+
+
+@pytest.mark.parametrize(
+    ("cells", "holds"), [([1.0, np.inf] * 15, "an infinite value"), (np.arange(30) * 7 % 30 + 100, "serial numbers")]
+)
+def test_infinities_and_shuffled_serial_numbers_are_named(cells, holds):
+    with pytest.raises(ValueError, match=f"'odd' holds {holds}"):
+        pyrobic.fit(pd.DataFrame({"odd": cells, "x": np.arange(30) % 2}), "mixed")
+
+
+def test_a_row_of_totals_below_mixed_columns_is_refused(tmp_path):
+    (file := tmp_path / "a.csv").write_text("name,x,town,job\na,1.5,p,r\nb,3,q,r\nc,2,q,s\nTotal,6.5,,\n")
+    with pytest.raises(ValueError, match="drop_rows='Total'"):
+        pyrobic.read(file, text_levels=True)

@@ -60,7 +60,9 @@ def _membership_table(names: list[str], phi: np.ndarray) -> pd.DataFrame:
 def _cell_table(fit: Any, args: Namespace) -> pd.DataFrame:
     if args.exposure is not None:
         raise UsageError("with --cells, give the exposures as a column of its table, named by --exposure-col")
-    options = Options(**{"row": "row", "col": "col", **given(args, READING)})
+    options = Options(
+        **{"row": "row", "col": "col", "text_levels": fit.record.layout.by_column, **given(args, READING)}
+    )
     with reading(args.cells) as file:
         table = read_table(file, options, ("row", "col", "value", "exposure_col", *CELLS), "a list of cells")
         cells = listed_columns(table, options).reset_index(drop=True)

@@ -22,7 +22,7 @@ Complaint = Callable[[np.ndarray, np.ndarray], str]
 
 def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | None) -> tuple[np.ndarray, Any]:
     """Numbers and None, or positions and the list of levels. With a ``complaint``, text among numbers is an error."""
-    orders = tuple(_spelled(order, notation) for order in category_orders(body.dtypes))
+    orders = declared_orders(body, notation)
     if all(dtype.kind == "O" for dtype in body.dtypes):  # a short cut, which saves most of the time on text alone
         codes, meanings = _meanings(body, notation)
         if len({type(meaning) for meaning in meanings if not pd.isna(meaning)}) <= 1:
@@ -63,6 +63,10 @@ def stray_text(cell: Any, where: str) -> str:
     )
 
 
+def declared_orders(body: pd.DataFrame, notation: Notation) -> Orders:
+    return tuple(_spelled(order, notation) for order in category_orders(body.dtypes))
+
+
 def _spelled(categories: tuple[Any, ...], notation: Notation) -> tuple[Any, ...]:
     """The categories of a Parquet column as its cells are read."""
     meanings = (notation.meaning(str(category)) for category in categories)
@@ -81,23 +85,30 @@ def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
     found: dict[Any, int] = {}
     for at, (_, column) in enumerate(body.items()):
         local, cells = pd.factorize(column.to_numpy())
-        codes[:, at] = np.array([*(found.setdefault(cell, len(found)) for cell in cells.tolist()), -1], np.int32)[local]
+        keys = (str(cell) if isinstance(cell, bool) else cell for cell in cells.tolist())  # to a dict, True is 1
+        codes[:, at] = np.array([*(found.setdefault(key, len(found)) for key in keys), -1], np.int32)[local]
     return codes, list(found)
 
 
 def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[float | str]]:
     """Each cell as a position in a list of numbers and texts, whose last entry is NaN."""
     codes, found = _distinct(body)
-    meanings = [
-        float(cell) if isinstance(cell, Real) and not isinstance(cell, bool) else notation.meaning(str(cell))
-        for cell in found
-    ]
+    meanings = [float(cell) if isinstance(cell, Real) else notation.meaning(str(cell)) for cell in found]
     own = [meaning for meaning in map(notation.meaning, notation.own_missing) if isinstance(meaning, float)]
     meanings = [math.nan if meaning in own else meaning for meaning in meanings]
     words = [meaning for meaning in meanings if isinstance(meaning, str)]
-    same = _synonyms(words, any(isinstance(m, float) and not math.isnan(m) for m in meanings))
-    meanings = [same.get(m.lower(), m) if isinstance(m, str) else m for m in meanings]
-    return codes, [*meanings, math.nan]
+    is_number = np.array([*(isinstance(m, float) and not math.isnan(m) for m in meanings), False])
+    same = _synonyms(words, bool(is_number.any()))
+    read = [same.get(m.lower(), m) if isinstance(m, str) else m for m in meanings]
+    lost = [at for at, m in enumerate(meanings) if isinstance(m, str) and pd.isna(read[at])]
+    if lost and is_number.any():  # in a column of other text they are levels all the same, as None beside Mild
+        is_level = np.array([*(isinstance(m, str) and m.lower() not in ANSWERS for m in read), False])
+        of_text = is_level[codes].any(0) & ~is_number[codes].any(0)
+        for at in lost:
+            if (cells := (codes == at) & of_text).any():
+                codes[cells] = len(read)
+                read.append(meanings[at])
+    return codes, [*read, math.nan]
 
 
 def _synonyms(words: list[str], among_numbers: bool) -> dict[str, float | str]:

@@ -161,4 +161,4 @@ def _facing(exposure: Matrix, options: Options, data: Data) -> Data:
 def _as_data(matrix: Matrix, options: Options) -> Data:
     matrix = matrix.transposed() if options.transpose else matrix
     data = Data(matrix.values, row_names=matrix.rows, col_names=matrix.cols, unlisted=options.unlisted)
-    return data if matrix.levels is None else data.replace(levels=matrix.levels)
+    return data.replace(levels=matrix.levels or data.levels, orders=matrix.orders)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from pyrobic.data.levels import Orders
 from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.notation import Notation, tidy
 
@@ -28,9 +29,10 @@ class Matrix(NamedTuple):
     rows: Any = None
     cols: Any = None
     levels: list[Any] | None = None
+    orders: Orders = ()
 
     def transposed(self) -> Matrix:
-        return Matrix(self.values.T, self.cols, self.rows, self.levels)
+        return self._replace(values=self.values.T, rows=self.cols, cols=self.rows)
 
 
 def places(header: Sequence[str], name: Any) -> list[int]:

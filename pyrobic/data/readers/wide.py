@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.readers.cells import read_cells, stray_text
+from pyrobic.data.readers.cells import declared_orders, read_cells, stray_text
 from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.naming import IF_LONG, has_row_names, refuse_identifiers
 from pyrobic.data.readers.notation import has_mark, tidy
@@ -37,17 +37,23 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
     values, levels = read_cells(body, table.notation, complaint)
     if options.row_names is None:
         refuse_identifiers(table._replace(body=body))
-    return Matrix(values, None if names is None else names.tolist(), cols if table.has_header else None, levels)
+    rows = None if names is None else names.tolist()
+    return Matrix(values, rows, cols if table.has_header else None, levels, declared_orders(body, table.notation))
 
 
 def refuse_totals(matrix: Matrix) -> None:
     """Raise if the last row or column is called a total or a mean of the others, and is one."""
     for side, line, option in ((matrix, "row", "drop_rows"), (matrix.transposed(), "column", "drop_cols")):
-        if side.levels is None and side.rows and len(side.rows) > 2 and _SUMMARY.fullmatch(side.rows[-1]):
-            last, others = side.values[-1], side.values[:-1]
+        if side.rows and len(side.rows) > 2 and _SUMMARY.fullmatch(side.rows[-1]):
+            values = side.values
+            if side.levels is not None:  # only the numbers have totals
+                numbers = pd.to_numeric(pd.Series([*side.levels, None], dtype=object), errors="coerce").to_numpy(float)
+                values = numbers[np.nan_to_num(values, nan=-1).astype(int)]
+                values = values[:, ~np.isnan(values[-1])]
+            last, others = values[-1], values[:-1]
             totals = np.nansum(others, 0)
             means = totals / np.isfinite(others).sum(0).clip(1)
-            if np.mean(np.isclose(last, totals, ROUNDING) | np.isclose(last, means, ROUNDING, ROUNDING)) > 0.5:
+            if 2 * (np.isclose(last, totals, ROUNDING) | np.isclose(last, means, ROUNDING, ROUNDING)).sum() > len(last):
                 name = side.rows[-1]
                 raise ValueError(f"the last {line}, {name!r}, sums up the others: leave it out with {option}={name!r}")
 
