@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,11 +16,21 @@ class Reading(NamedTuple):
 
 
 class Meter:
-    """A pass is one product with the whole matrix. ``listener`` hears of all work, to show progress."""
+    """A pass is one product with the whole matrix. ``listener`` hears of all work, to show progress.
+
+    ``work`` estimates the search's seconds from the sizes of its arrays, so that no result depends on a clock.
+    """
 
     def __init__(self) -> None:
         self.listener: Callable[[float], object] | None = None
+        self.deadline, self.cut_short = math.inf, False
+        self.work, self.stage = 0.0, ""
         self.reset()
+
+    def late(self) -> bool:
+        """Whether the deadline has passed. Whoever asks must then stop."""
+        self.cut_short |= time.perf_counter() > self.deadline
+        return self.cut_short
 
     def reset(self) -> None:
         self.passes = 0.0

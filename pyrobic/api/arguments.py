@@ -8,9 +8,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from pyrobic.api.starts import checked_init
-from pyrobic.inference.cavi import MAX_SWEEPS, TOL
+from pyrobic.inference.cavi import MAX_SWEEPS, ROUGH_TOL, TOL
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.model.counts import counts_by_axis
 from pyrobic.model.layout import Layout
 from pyrobic.model.problem import Problem, side_of
 from pyrobic.randomness import checked_seed
@@ -42,12 +43,15 @@ def make_recipe(
     max_iter: int | None = None,
     tol: float | None = None,
     seed: int = 0,
+    max_time: float | None = None,
     **options: Any,
 ) -> Recipe:
     choice("method", method, DEFAULTS)
-    shape = [axis.size for axis in problem.axes]
+    shape, names = [axis.size for axis in problem.axes], [table.name for table in problem.tables]
     if method == "gibbs" and not (problem.has_prior and problem.conjugate):
         raise ValueError("method='gibbs' needs a prior and a conjugate family: not prior=None, nor a general family")
+    if method == "gibbs" and max_time is not None:
+        raise ValueError("max_time does not apply to method='gibbs', whose draws must all be taken: lower draws")
     if criterion == "elbo" and not problem.has_prior:
         raise ValueError("criterion='elbo' needs a prior: with prior=None the ELBO always prefers more classes")
     default = "elbo" if problem.has_prior else "icl"
@@ -65,7 +69,12 @@ def make_recipe(
         effort=number("effort", effort, above=0),
         max_iter=DEFAULTS[method][0] if max_iter is None else whole("max_iter", max_iter, 0),
         tol=DEFAULTS[method][1] if tol is None else number("tol", tol),
+        rough_tol=ROUGH_TOL if tol is None and method == "cavi" else None,
         seed=checked_seed(seed),
+        open_ended=[
+            axis for axis, asked in enumerate(counts_by_axis(n_classes, names)) if asked is None and start == "search"
+        ],
+        max_time=None if max_time is None else number("max_time", max_time, above=0),
     )
     return replace(recipe, **_checked_options(method, shape, {k: v for k, v in options.items() if v is not None}))
 

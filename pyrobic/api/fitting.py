@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 import warnings
 from contextlib import nullcontext
 from typing import Any
@@ -15,14 +17,13 @@ from pyrobic.api.starts import with_each_of
 from pyrobic.inference.driver import infer, too_narrow
 from pyrobic.inference.threads import threads_for
 from pyrobic.model.building import given_data, make_problem
-from pyrobic.model.counts import counts_by_axis
 from pyrobic.model.dataset import as_dataset
 from pyrobic.results.record import make_record
-from pyrobic.results.summary import at_ceiling, axis_name, unconverged
+from pyrobic.results.summary import unconverged
 
 
 class FitWarning(UserWarning):
-    """A fit stopped before it converged, or its class counts reached the default ceiling."""
+    """A fit stopped before it converged."""
 
 
 def fit(
@@ -42,6 +43,7 @@ def fit(
     known_cols: Any = None,
     by: str | None = None,
     max_iter: int | None = None,
+    max_time: float | None = None,
     tol: float | None = None,
     seed: int = 0,
     device: Any = "cpu",
@@ -68,7 +70,8 @@ def fit(
         ``"negative_binomial"``, or a ``Family``. ``"mixed"`` takes each column's family from its type. A dict gives
         families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for all the others.
     n_classes
-        ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50). None chooses both.
+        ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50, unless more are
+        clear-cut). None chooses both.
         ``J2`` may be ``"each"``, which makes each column a class of its own. Like ``exposure``, ``margins``,
         ``unlisted``, ``prior`` and ``known_cols``, it may be a dict by table.
     method
@@ -96,9 +99,11 @@ def fit(
         only if the data's names are whole numbers too, and the two readings differ.
     max_iter
         The most sweeps (CAVI, 2000), epochs (natural, 500) or steps (SVI, 5000). 0 evaluates the start.
+    max_time
+        The seconds after which the best fit so far is returned. Its summary then says that it was cut short.
     tol
-        In nats for each row and column. CAVI stops when a sweep gains less (1e-7); SVI and natural stop when less is
-        left to gain (1e-4). 0 never stops early.
+        In nats for each row and column. CAVI stops when a sweep gains less (1e-7, or 3e-4 once a large search has
+        used up its ``effort``); SVI and natural stop when less is left to gain (1e-4). 0 never stops early.
     seed
         Seeds the starts and all other randomness.
     device
@@ -133,7 +138,7 @@ def fit(
     >>> pyrobic.fit(truth.y, "bernoulli").n_classes
     (3, 2)
     """
-    dataset = as_dataset(data, family, exposure, unlisted)
+    began, dataset = time.perf_counter(), as_dataset(data, family, exposure, unlisted)
     # Enumeration does gain from threads.
     threads = nullcontext() if method == "svi" else threads_for([source.data for source in dataset.sources])
     with threads, torch.inference_mode(False):  # some methods take gradients, whatever side the caller is in
@@ -156,6 +161,7 @@ def fit(
             init=init,
             effort=effort,
             max_iter=max_iter,
+            max_time=max_time,
             tol=tol,
             seed=seed,
             update_order=update_order,
@@ -167,17 +173,13 @@ def fit(
             chains=chains,
             draws=draws,
         )
+        problem.meter.deadline = began + (recipe.max_time or math.inf)
         with progress_bar(problem.meter, progress, f"fitting ({method})"):
             outcome = infer(problem, recipe)
-            if dtype is None and too_narrow(problem, outcome.state):
+            if dtype is None and not outcome.cut_short and too_narrow(problem, outcome.state):
                 problem = problem.with_new_products(torch.float64)
                 outcome = infer(problem, recipe)
         result = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
-    if not result.converged and recipe.max_iter and recipe.tol:
+    if not result.converged and recipe.max_iter and recipe.tol and not outcome.cut_short:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
-    for axis, asked in enumerate(counts_by_axis(n_classes, dataset.names)):
-        if at_ceiling(result, axis) and asked is None:
-            line, count = axis_name(result, axis), outcome.state.counts[axis]
-            message = f"The {line} classes reached the ceiling of {count}: give n_classes a range."
-            warnings.warn(message, FitWarning, stacklevel=2)
     return result

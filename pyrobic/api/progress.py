@@ -21,10 +21,15 @@ def progress_bar(meter: Meter, progress: bool | None, label: str) -> Iterator[No
         return
     from tqdm import tqdm
 
-    layout = "{desc}: {n:,.0f} passes over the data [{elapsed}]"
+    layout = "{desc}: {n:,.0f} passes over the data [{elapsed}{postfix}]"
     delay = 0.0 if progress else QUIET_SECONDS
     with tqdm(desc=label, bar_format=layout, delay=delay, leave=False, miniters=0) as bar:
-        meter.listener = bar.update
+
+        def show(passes: float) -> None:
+            bar.set_postfix_str(meter.stage, refresh=False)
+            bar.update(passes)
+
+        meter.listener = show
         try:
             yield
         finally:

@@ -69,6 +69,7 @@ FITTING: Flags = {
     "method": flag("how to fit (default: cavi)", choices=("cavi", "svi", "natural", "gibbs")),
     "criterion": flag("what chooses the class counts", choices=("elbo", "icl")),
     "effort": flag("how long the search goes on (default: 1)", "X", type=float),
+    "max_time": flag("the seconds after which to stop with the best fit so far", "X", type=float),
     "tol": flag("the gain in the ELBO, for each row and column, at which to stop", "X", type=float),
     "known_rows": flag("row classes to hold fixed: a table with the columns name and class", "FILE"),
     "known_cols": flag("the same for columns", "FILE"),

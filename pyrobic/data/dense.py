@@ -65,6 +65,9 @@ class DenseStorage(Storage):
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         return np.asarray(self.array[rows, cols], np.float64)
 
+    def dense(self) -> np.ndarray:
+        return self.array
+
     def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
         if (compact := self.compact()).shape != self.shape:
             lines = [

@@ -32,6 +32,10 @@ class PlacedStorage(Storage):
         return self.inner.stored
 
     @property
+    def cost(self) -> int:
+        return self.inner.cost
+
+    @property
     def unlisted_zeros(self) -> int:
         return self.inner.unlisted_zeros
 

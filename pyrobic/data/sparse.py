@@ -67,6 +67,14 @@ class SparseStorage(Storage):
             values[~self.with_values(np.ones(self.stored, bool))[index]] = np.nan
         return values.reshape(rows.shape)
 
+    def dense(self) -> np.ndarray:
+        values = self.matrix.toarray()
+        return (
+            values
+            if self.unlisted == "zero"
+            else np.where(self.with_values(np.ones(self.stored, bool)).toarray(), values, np.nan)
+        )
+
     def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
         taken = self.matrix[rows][:, cols]
         taken.sort_indices()

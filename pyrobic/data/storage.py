@@ -15,6 +15,9 @@ from pyrobic.data.powers import Powers
 
 T = TypeVar("T")
 
+ENTRY_COST = 16
+"""A sparse entry takes about as long in a float64 product as this many dense cells."""
+
 ROWS, COLS = 0, 1
 """The two sides of a matrix. A *line* is a row or a column."""
 
@@ -70,6 +73,11 @@ class Storage(ABC):
         return self.size
 
     @property
+    def cost(self) -> int:
+        """The number of dense cells whose product takes as long as one with this matrix."""
+        return self.stored * (1 if self.stored == self.size else ENTRY_COST)
+
+    @property
     def unlisted_zeros(self) -> int:
         """The number of observed zeros that no piece holds."""
         return 0
@@ -90,6 +98,10 @@ class Storage(ABC):
     @abstractmethod
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """The cells at these positions, which broadcast together, in float64."""
+
+    def dense(self) -> np.ndarray:
+        """All cells, which the caller must leave unchanged."""
+        return self.at(np.arange(self.shape[ROWS])[:, None], np.arange(self.shape[COLS])[None])
 
     @abstractmethod
     def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
@@ -169,12 +181,14 @@ def map_in_threads(function: Callable[[Any], T], pieces: Iterable[Any]) -> list[
     pieces = list(pieces)
     waiting, results = iter(range(len(pieces))), {}
     helpers = min(len(pieces), torch.get_num_threads()) - 1
+    if helpers < 1:
+        return [function(piece) for piece in pieces]
 
     def work() -> None:
         for at in waiting:
             results[at] = function(pieces[at])
 
-    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+    with ThreadPoolExecutor(helpers) as pool:
         others = [pool.submit(work) for _ in range(helpers)]
         work()
     for other in others:

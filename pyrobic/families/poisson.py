@@ -118,6 +118,10 @@ class GammaPosterior(Posterior[Poisson]):
         (rate, shape), (rate0, shape0) = params.unbind(-1), self.prior_params
         return gamma_divergence(shape, rate, shape0, rate0)
 
+    def best_value(self, stats: Tensor) -> Tensor:
+        (rate, shape), (rate0, shape0) = self.update(stats).unbind(-1), self.prior_params
+        return shape.lgamma().addcmul_(shape, rate.log(), value=-1) + (shape0 * math.log(rate0) - math.lgamma(shape0))
+
     def baseline_prior(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """``(u, v)`` such that dividing a block's theta by c adds ``-u log c - v / c`` to its log prior."""
         rate0, shape0 = self.prior_params

@@ -12,15 +12,24 @@ from torch import Tensor
 
 from pyrobic.inference.elbo import elbo
 from pyrobic.model.problem import Problem
-from pyrobic.model.state import AxisState, Members, State, facing, replaced
+from pyrobic.model.state import AxisState, Members, State, facing, line_dot, replaced
 from pyrobic.model.table import Table
 from pyrobic.model.views import View
 
 MAX_SWEEPS, TOL = 2000, 1e-7
 """The defaults of ``max_iter`` and ``tol``."""
 
+ROUGH_TOL = 3e-4
+"""The default of ``tol`` after a search that has used up its allowance.
+
+Among dozens of classes, single lines go on changing class for a hundred sweeps, which gains less than a new seed would.
+"""
+
 NEGLIGIBLE = 1e-30
 """Memberships below this become 0. In float32 they would be denormal, which halves the speed of a product."""
+
+MOMENTUM = 0.9
+"""The share of its last change by which theta is pushed on before a sweep of the search."""
 
 STILL = 0.01
 """Memberships have settled once they change by less than this share of how much they differ between lines."""
@@ -96,13 +105,29 @@ def baseline_terms(table: Table, side: int, state: State, theta: Tensor) -> tupl
     """For each class: its size, the sum of its margins, and ``baseline_prior`` summed over its blocks."""
     phi, margins = table.lines(state.members, side)
     u, v = (part.sum(-1 - side) for part in table.estimator.baseline_prior(theta))
-    return phi.sum(-1), (phi * margins[..., 0, :, :]).sum(-1), u, v
+    return phi.sum(-1), line_dot(phi, margins[..., 0, :, :]), u, v
 
 
 def refined(problem: Problem, state: State) -> State:
     """The state with step 3 taken on the cells themselves, where the statistics are only bins."""
     tables = problem.on_cells.tables
     return State(state.axes, tuple([table.refined(state.members, state.blocks[table.number]) for table in tables]))
+
+
+def ahead(state: State, before: State, momentum: Tensor) -> State:
+    """The state to sweep from, with theta and pi pushed on along their last change, by each run's ``momentum``.
+
+    Classes that overlap drift for hundreds of plain sweeps. The sweep's own step 3 makes its result a proper state.
+    """
+    blocks = [
+        new._replace(eta=old.eta.lerp(new.eta, 1 + momentum[..., None, None, None]))
+        for new, old in zip(state.blocks, before.blocks, strict=True)
+    ]
+    axes = [
+        new._replace(pi=new.pi * (new.pi / old.pi).nan_to_num_(1.0).clamp_(0.5, 2.0).pow_(momentum[..., None]))
+        for new, old in zip(state.axes, before.axes, strict=True)
+    ]
+    return State(tuple(axes), tuple(blocks))
 
 
 def run(
@@ -112,17 +137,25 @@ def run(
     tol: float,
     together: bool = False,
     enough: float = math.inf,
+    momentum: float = 0.0,
 ) -> Run:
     """Sweep until the ELBO gains less than ``tol`` nats a line and the memberships have settled, or is ``enough``."""
     trace = [problem.meter.observe(partial(elbo, problem, state))]
     least_gain = tol * problem.n_lines
-    for _ in range(max_iter):
-        previous, state = state, sweep(problem.on_cells, state, together)
-        trace.append(problem.meter.observe(partial(elbo, problem, state)))
-        if tol > 0 and stalled(trace, least_gain) and settled(previous, state):
+    previous, push = state, 0.0
+    while len(trace) <= max_iter and trace[-1] <= enough and not problem.meter.late():
+        new = sweep(problem.on_cells, ahead(state, previous, problem.tensor(push)[0]) if push else state, together)
+        value = problem.meter.observe(partial(elbo, problem, new))
+        if push and not value >= trace[-1]:  # pushed too far
+            push = 0.0
+            continue
+        previous, state, trace = state, new, [*trace, value]
+        if not (tol > 0 and stalled(trace, least_gain)):
+            push = momentum * (len(trace) > 2)
+        elif not push and settled(previous, state):  # only a plain sweep can end the run
             return Run(state, trace, True)
-        if trace[-1] > enough:
-            break
+        else:
+            push = 0.0
     return Run(state, trace, False)
 
 

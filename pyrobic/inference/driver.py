@@ -11,13 +11,14 @@ import torch
 from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
 from pyrobic.inference.elbo import elbo
+from pyrobic.inference.embedding import embed
 from pyrobic.inference.gibbs import run_gibbs
 from pyrobic.inference.natural import run_natural
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.search.coarse import find_best
+from pyrobic.inference.search.context import Candidate, Found, counts_text, score_of
 from pyrobic.inference.search.criteria import CRITERIA
-from pyrobic.inference.search.local import Found, Settings
-from pyrobic.inference.search.race import FINISHED, Candidate, score_of
+from pyrobic.inference.search.race import FINISHED
 from pyrobic.inference.svi import run_svi
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import Blocks, State
@@ -32,11 +33,13 @@ ROUNDING = 0.01
 
 def infer(problem: Problem, recipe: Recipe) -> Outcome:
     found = begin(problem, recipe)
-    outcome = METHODS[recipe.method](problem, recipe, found.state)
+    problem.meter.stage = f"{recipe.method} at {counts_text(found.state)}"
+    tol = recipe.rough_tol if found.rough and recipe.rough_tol else recipe.tol
+    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol), found.state)
     seen = {counts: run.score for counts, run in found.compared.items()}
     if seen and recipe.method == "cavi":
         seen[outcome.state.counts] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
-    outcome = replace(outcome, seen=seen)
+    outcome = replace(outcome, seen=seen, cut_short=problem.meter.cut_short)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
         outcome = replace(outcome, state=canonical(problem, outcome.state))
     return outcome
@@ -53,12 +56,11 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
     elif init == "dirichlet":
         state = problem.start(starts.dirichlet_start(problem, counts, rng))
     elif init == "spectral":
-        tries = starts.spectral_starts(problem, [counts] * KMEANS_RUNS, rng)
+        tries = starts.spectral_starts(problem, embed(problem, counts, rng), [counts] * KMEANS_RUNS, rng)
         state = max(map(problem.start, tries), key=lambda state: float(elbo(problem, state)))
         state = canonical(problem, state)  # runs that found the same classes differ only by rounding
     else:
-        settings = Settings(recipe.ranges, recipe.criterion, recipe.effort, recipe.max_iter)
-        found = find_best(problem, settings, rng)
+        found = find_best(problem, recipe, rng)
         if len(found.compared) > 1 and not problem.conjugate:
             found = _compared_exactly(problem, recipe, found)
         return found._replace(state=cavi.refined(problem, canonical(problem, found.state)))
@@ -75,7 +77,7 @@ def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
             compared[counts] = Candidate(float(criterion.score(run.state)), run.state, run.converged)
     chosen = compared[found.state.counts]
     best = max([chosen, *(run for run in compared.values() if _all_occupied(run.state))], key=score_of)
-    return Found(best.state, {counts: run for counts, run in compared.items() if run.score <= best.score})
+    return Found(best.state, {counts: run for counts, run in compared.items() if run.score <= best.score}, found.rough)
 
 
 def _all_occupied(state: State) -> bool:
@@ -83,7 +85,9 @@ def _all_occupied(state: State) -> bool:
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
-    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, recipe.update_order == "simultaneous"))
+    together = recipe.update_order == "simultaneous"
+    momentum = cavi.MOMENTUM * (recipe.start == "search" and not together)  # any other start is Algorithm 1 alone
+    return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, together, momentum=momentum))
 
 
 def run_chains(problem: Problem, recipe: Recipe, state: State) -> Outcome:
@@ -94,7 +98,9 @@ def run_chains(problem: Problem, recipe: Recipe, state: State) -> Outcome:
 def independent(recipe: Recipe, number: int, state: State) -> Recipe:
     """The same recipe with another seed, at the class counts of ``state``."""
     seed = int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0])
-    return replace(recipe, ranges=tuple([range(n, n + 1) for n in state.counts]), seed=seed, criterion="elbo")
+    return replace(
+        recipe, ranges=tuple([range(n, n + 1) for n in state.counts]), seed=seed, open_ended=[], criterion="elbo"
+    )
 
 
 def too_narrow(problem: Problem, state: State) -> bool:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS
 from pyrobic.model.problem import Problem
-from pyrobic.model.state import State
+from pyrobic.model.state import State, line_dot
 from pyrobic.model.table import Table, TableModel
 
 
 def entropy(phi: Tensor) -> Tensor:
     """Each class's part of the entropy of the memberships."""
-    return -torch.linalg.vecdot(phi, phi.clamp_min(1e-300).log_())
+    return -line_dot(phi, phi.clamp_min(1e-300).log_())
 
 
 def elbo(problem: Problem, state: State) -> Tensor:

@@ -50,7 +50,7 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         return value
 
     trace = [problem.meter.observe(score)]
-    while len(trace) <= recipe.max_iter and progress is not Progress.CONVERGED:
+    while len(trace) <= recipe.max_iter and progress is not Progress.CONVERGED and not problem.meter.late():
         before, state = state, state.map(torch.clone)  # the steps write into it
         for _ in range(per_epoch):
             state = _step(problem, state, [next(lines) for lines in batches], rate)

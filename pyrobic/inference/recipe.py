@@ -23,6 +23,9 @@ class Recipe:
     max_iter: int
     tol: float
     seed: int
+    open_ended: list[int] = field(default_factory=list)  # the axes whose ceiling is only the default
+    rough_tol: float | None = None  # stands in for a default `tol` once the search has used up its allowance
+    max_time: float | None = None
     update_order: str = "alternating"
     batch_size: tuple[int, ...] | None = None
     step_size: float | None = None
@@ -39,6 +42,7 @@ class Outcome:
     trace: list[float]  # the full-data ELBO: of the start, then after each sweep or check
     converged: bool
     loss: str | None = None
+    cut_short: bool = False  # by max_time
     draws: dict[str, np.ndarray] = field(default_factory=dict)  # (chain, draw, ...), where `state` does not say it all
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # of an extended Pyro model and its guide
     overrides: list[str] = field(default_factory=list)  # the methods that such a model replaces

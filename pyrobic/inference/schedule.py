@@ -47,6 +47,7 @@ class Watch:
         enough = elbo + self.tolerance
         with problem.meter.paused():
             meter = Meter()
+            meter.deadline = problem.meter.deadline
             problem = problem.map(lambda table: replace(table, meter=meter))
             start = problem.on_cells.start(state.members)
             first = run = cavi.run(problem, start, NOISE_SWEEPS, cavi.TOL)

@@ -91,7 +91,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             svi.step(batch)
             if name == "enumerated":
                 problem.meter.count(2 * share)
-            if step < min(due, recipe.max_iter):
+            if step < min(due, recipe.max_iter) and not problem.meter.late():
                 continue
             optimiser.end_round()
             if not extended:
@@ -102,7 +102,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
                 optimiser.slow_down(1 / PATIENCE)
                 interval = math.ceil(interval * PATIENCE)
                 progress = watch.by_trace() if extended else watch.by_cavi(problem, state)
-            if progress is Progress.CONVERGED:
+            if progress is Progress.CONVERGED or problem.meter.late():
                 break
             due += interval
         converged = progress is Progress.CONVERGED
@@ -112,7 +112,9 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
         parameters = parameters_of(model, guide)
     state = problem.start(members)
-    return Outcome(state, trace, converged, name, draws, parameters, model.overrides(*CHANGEABLE))
+    return Outcome(
+        state, trace, converged, name, draws=draws, parameters=parameters, overrides=model.overrides(*CHANGEABLE)
+    )
 
 
 def _depths(problem: Problem, state: State) -> list[torch.Tensor]:

@@ -27,7 +27,7 @@ from pyrobic.model.table import Table, TableModel, site_suffix
 MARGINS: dict[str | None, list[int]] = {None: [], "rows": [ROWS], "cols": [COLS], "both": [ROWS, COLS]}
 
 FLOAT64_CELLS = 1 << 20
-"""Up to this many stored cells float32 would save next to nothing, so the default is float64."""
+"""Up to this many dense cells, or their price in sparse entries, float32 would save next to nothing."""
 
 
 def make_problem(
@@ -75,7 +75,7 @@ def make_problem(
                 each=each,
                 units=source.units,
             )
-            narrow = data.cells.stored > FLOAT64_CELLS and not family.has_outliers
+            narrow = data.cells.cost > FLOAT64_CELLS and not family.has_outliers
             backend = Backend(dtype or (torch.float32 if narrow else torch.float64), device)
             share = size / dataset.layout.shape[COLS]
             table = assemble(model, data, backend, meter, share, estimating(model, sides))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.model.margin_prior import ROUNDS, MarginPrior
+from pyrobic.model.state import line_dot
 
 
 class Factors(MarginPrior):
@@ -51,6 +52,10 @@ class Factors(MarginPrior):
     def value(self, params: Tensor) -> Tensor:
         mean = params[..., 0, :, :]
         return self.shape * mean.log() - self.precision * mean + self.constant
+
+    def total(self, phi: Tensor, params: Tensor) -> Tensor:
+        mean, constant = params[..., 0, :, :], self.constant + torch.zeros_like(self.shape)
+        return mean.log().mul_(phi) @ self.shape - self.precision * line_dot(phi, mean) + phi @ constant
 
     def best_move(self, size: Tensor, total: Tensor, u: Tensor, v: Tensor) -> Tensor:
         a, b = self.precision * total, self.precision * size - u
@@ -136,6 +141,9 @@ class SizeFactors(Factors):
 
     def value(self, params: Tensor) -> Tensor:
         return super().value(params) - self.totals[1] * params[..., 0, :, :].log()
+
+    def total(self, phi: Tensor, params: Tensor) -> Tensor:
+        return MarginPrior.total(self, phi, params)
 
 
 class PointFactors(Factors):

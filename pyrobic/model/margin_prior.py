@@ -100,6 +100,10 @@ class MarginPrior(ABC):
     def value(self, params: Tensor) -> Tensor:
         """The rest of a line's ELBO in each class: its prior, its entropy, and likelihood outside the blocks."""
 
+    def total(self, phi: Tensor, params: Tensor) -> Tensor:
+        """``value`` summed over each class's members."""
+        return torch.linalg.vecdot(phi, self.value(params))
+
     @abstractmethod
     def best_move(self, size: Tensor, total: Tensor, u: Tensor, v: Tensor) -> Tensor:
         """How much baseline to move from each class's blocks to its margins, which leaves the likelihood as it is.

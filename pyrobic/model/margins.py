@@ -66,6 +66,10 @@ class Margins:
         """Each line's expected log-likelihood in each class, and the best ``params``. ``dot`` is that of a view."""
         return dot(eta), None
 
+    def held_scores(self, eta: Tensor, params: Any, dot: Linear) -> Tensor:
+        """The part of ``scores`` that depends on ``eta``, with the margins held at ``params``."""
+        return dot(eta)
+
     def block_stats(self, phi: Tensor, params: Any, sums: Linear) -> Tensor:
         return sums(phi)
 
@@ -132,7 +136,7 @@ class HeldMargins(Margins):
         return scores, self.start(scores)
 
     def value(self, phi: Tensor, params: Tensor) -> Tensor:
-        return torch.linalg.vecdot(phi, self.prior.value(params))
+        return self.prior.total(phi, params)
 
     def unscored_value(self, phi: Tensor) -> float:
         return 0.0 if self.prior.fitted else float(self.value(phi, self.start(phi)).sum())
@@ -153,10 +157,16 @@ class FittedMargins(HeldMargins):
         return torch.einsum("pst,...pltm->...lsm", self.mixing, sums).contiguous()
 
     def scores(self, eta: Tensor, dot: Linear) -> tuple[Tensor, Tensor]:
-        # (..., P, J, lines): what multiplies each of the margin's coefficients in the log-likelihood
-        gains = dot((eta.unsqueeze(-4) @ self.mixing[:, None]).flatten(-4, -3)).unflatten(-2, (len(self.mixing), -1))
+        gains = self._gains(eta, dot)
         params = self.prior.update(gains)
         return (self.prior.coefficients(params) * gains).sum(-3) + self.prior.value(params), params
+
+    def held_scores(self, eta: Tensor, params: Tensor, dot: Linear) -> Tensor:
+        return (self.prior.coefficients(params) * self._gains(eta, dot)).sum(-3)
+
+    def _gains(self, eta: Tensor, dot: Linear) -> Tensor:
+        """(..., P, J, lines): what multiplies each of the margin's coefficients in the log-likelihood."""
+        return dot((eta.unsqueeze(-4) @ self.mixing[:, None]).flatten(-4, -3)).unflatten(-2, (len(self.mixing), -1))
 
     def block_stats(self, phi: Tensor, params: Tensor, sums: Linear) -> Tensor:
         weights = self.prior.coefficients(params) * phi.unsqueeze(-3)
@@ -188,8 +198,11 @@ class FittedMargins(HeldMargins):
 
     def moved(self, stats: Tensor, move: Tensor) -> Tensor:
         """``stats`` once each class's margins have all been moved by ``move`` (..., J)."""
-        coefficients = self.prior.coefficients(self.prior.certain(move[..., None]))[..., None]
-        return (coefficients * (stats.unsqueeze(-4) @ self.mixing.mT[:, None])).sum(-4)
+        coefficients = self.prior.coefficients(self.prior.certain(move[..., None]))
+        moved = torch.zeros_like(stats)
+        for p, s, t in np.argwhere(self.prior.mixing).tolist():
+            moved[..., s].addcmul_(coefficients[..., p, :, :], stats[..., t], value=self.prior.mixing[p][s][t])
+        return moved
 
     def baselines(self, phi: Tensor, params: Any) -> Tensor:
         """How each class's margins compare with its members' under a single block, (..., J). NaN if it is empty."""

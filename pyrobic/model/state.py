@@ -93,6 +93,12 @@ class State(NamedTuple):
         axes = [AxisState(members.map(function), function(pi), function(prior)) for members, pi, prior in self.axes]
         return State(tuple(axes), tuple([blocks.map(function) for blocks in self.blocks]))
 
+    def where(self, kept: Tensor, other: State) -> State:
+        """A batch with the runs that are not ``kept`` taken from another."""
+        arrays: list[Tensor] = []
+        other.map(lambda array: arrays.append(array) or array)  # type: ignore[func-returns-value]
+        return self.map(lambda array: array.where(kept.view(-1, *[1] * (array.ndim - 1)), arrays.pop(0)))
+
     def select(self, *classes: Tensor) -> State:
         """A single run's state with these classes of each axis, in this order."""
         pairs = zip(self.axes, classes, strict=True)
@@ -115,3 +121,8 @@ def facing(side: int, blocks: Tensor) -> Tensor:
 
 def replaced(items: tuple[Any, ...], at: int, item: Any) -> tuple[Any, ...]:
     return (*items[:at], item, *items[at + 1 :])
+
+
+def line_dot(first: Tensor, second: Tensor) -> Tensor:
+    """The sum of the products along the last dimension. Unlike ``vecdot`` it makes no array of those products."""
+    return (first.unsqueeze(-2) @ second.unsqueeze(-1))[..., 0, 0]

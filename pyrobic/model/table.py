@@ -19,8 +19,8 @@ from pyrobic.families.base import BaseFamily, SizeFactors
 from pyrobic.families.estimators import Estimator
 from pyrobic.meter import Meter
 from pyrobic.model.margins import FittedMargins, HeldMargins, Margins
-from pyrobic.model.state import Blocks, Members, facing
-from pyrobic.model.views import UnreducedView, View
+from pyrobic.model.state import Blocks, Members, facing, line_dot
+from pyrobic.model.views import FactorView, UnreducedView, View
 
 KEPT_COLUMNS, KEPT_CELLS = 512, 1 << 22
 """Where each column is its own class, the statistics of all cells are kept up to these sizes."""
@@ -108,10 +108,20 @@ class Table(TableModel):
 
     def view(self, side: int, members: Sequence[Members]) -> View:
         """The table as ``side`` sees it, given the members of the other side."""
-        if self.each:
-            return self._columnwise
-        reduced = self.margins[1 - side].reduce(*self.lines(members, 1 - side), partial(self.product, side))
-        return View(side, self.margins[side], reduced)
+        return self._columnwise if self.each else self.view_through(side, *self.lines(members, 1 - side))
+
+    def view_through(self, side: int, weights: Tensor, margins: Any) -> View:
+        """The view of ``side``, given any weights on the lines of the other side, and their margins."""
+        product = partial(self.product, side)
+        if not self._equal_weights:
+            return View(side, self.margins[side], self.margins[1 - side].reduce(weights, margins, product))
+        counts = Margins().reduce(weights, None, product)[..., 1, :]
+        return FactorView(side, self.margins[side], counts, line_dot(weights, margins[..., 0, :, :]))
+
+    @cached_property
+    def _equal_weights(self) -> bool:
+        factors = self.family.margin == "factor" and len(self.fitted_margins) == 2
+        return factors and self.data.exposure is None and self.data.n_observed == self.data.cells.size
 
     @cached_property
     def _columnwise(self) -> View:

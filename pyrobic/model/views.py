@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS, Products
 from pyrobic.model.margins import Margins
-from pyrobic.model.state import Blocks, facing
+from pyrobic.model.state import Blocks, facing, line_dot
 
 
 class View:
@@ -21,11 +21,11 @@ class View:
 
     def scores(self, blocks: Blocks) -> tuple[Tensor, Tensor | None]:
         """Each line's expected log-likelihood in each class, (..., J, lines), and its best margins."""
-        return self.scores_at(facing(self.side, blocks.eta))
+        return self.margins.scores(facing(self.side, blocks.eta), self.dot)
 
-    def scores_at(self, eta: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The same for coefficients (..., J, L, S) that have this side's classes first."""
-        return self.margins.scores(eta, self.dot)
+    def held_scores(self, eta: Tensor, margins: Any) -> Tensor:
+        """The part that depends on coefficients (..., J, L, S), with the margins held as they are."""
+        return self.margins.held_scores(eta, margins, self.dot)
 
     def block_stats(self, phi: Tensor, margins: Tensor | None) -> Tensor:
         """(..., J, L, S), with this side's classes first."""
@@ -39,12 +39,50 @@ class View:
         """The sum over i of ``weights[k, i] * reduced[l, s, i]``."""
         return (weights @ self.reduced.flatten(-3, -2).mT).unflatten(-1, self.reduced.shape[-3:-1])
 
+    def own_stats(self, phi: Tensor, margins: Any) -> Tensor:
+        """``reduced`` once each line's own margin has been taken out too."""
+        return self.margins.own_stats(phi, margins, self.reduced)
+
     def line_weights(self) -> Tensor:
         """The weight of each line's observed cells."""
         return self.reduced[:, 0].sum(0)
 
-    def take(self, lines: Tensor) -> View:
-        return View(self.side, self.margins.take(lines), self.reduced[..., lines])
+
+class FactorView(View):
+    """Counts with factors on both sides and no missing cell. All lines have the same weight in each class.
+
+    This is ``View`` without the work on those equal weights, which is most of a sweep of sparse counts.
+    """
+
+    margins: Any
+
+    def __init__(self, side: int, margins: Margins, counts: Tensor, weights: Tensor) -> None:
+        self.side, self.margins, self.counts, self.weights = side, margins, counts, weights  # (..., L, lines), (..., L)
+
+    @cached_property
+    def reduced(self) -> Tensor:
+        return torch.stack([self.weights[..., None].expand_as(self.counts), self.counts], -2)
+
+    def held_scores(self, eta: Tensor, margins: Any) -> Tensor:
+        return (eta[..., 1].contiguous() @ self.counts).addcmul_(
+            eta[..., 0] @ self.weights[..., None], margins[..., 0, :, :]
+        )
+
+    def scores(self, blocks: Blocks) -> tuple[Tensor, Tensor]:
+        prior, eta = self.margins.prior, facing(self.side, blocks.eta)
+        rate = prior.precision - (eta[..., 0] @ self.weights[..., None]).clamp_max(0.0)
+        scores = (eta[..., 1].contiguous() @ self.counts).addcmul_(rate.log(), prior.shape, value=-1)
+        return scores.add_(prior.shape * (prior.shape.log() - 1) + prior.constant), (prior.shape / rate).unsqueeze(-3)
+
+    def block_stats(self, phi: Tensor, margins: Any) -> Tensor:
+        sizes = line_dot(phi, margins[..., 0, :, :])
+        return torch.stack([sizes[..., None] * self.weights[..., None, :], phi @ self.counts.mT], -1)
+
+    def own_stats(self, phi: Tensor, margins: Any) -> Tensor:
+        return torch.stack([torch.outer(self.weights, (margins[0] * phi).sum(0)), self.counts], 1)
+
+    def line_weights(self) -> Tensor:
+        return self.weights.sum().expand(self.counts.shape[-1])
 
 
 class UnreducedView(View):
@@ -53,22 +91,14 @@ class UnreducedView(View):
     def __init__(self, margins: Margins, products: Products, shape: tuple[int, int], like: Tensor) -> None:
         super().__init__(ROWS, margins, None)
         self.products, self.shape, self.like = products, shape, like
-        self.lines: Any = slice(None)
 
     def dot(self, eta: Tensor) -> Tensor:
         by_statistic = eta.reshape(-1, *eta.shape[-2:]).unbind(-1)
-        parts = [self.products(ROWS, weights.contiguous())[:, s, self.lines] for s, weights in enumerate(by_statistic)]
+        parts = [self.products(ROWS, weights.contiguous())[:, s] for s, weights in enumerate(by_statistic)]
         return torch.stack(parts).sum(0).view(*eta.shape[:-2], -1)
 
     def sums(self, weights: Tensor) -> Tensor:
-        whole = weights.new_zeros(weights.shape[:-1].numel(), self.shape[ROWS])
-        whole[:, self.lines] = weights.flatten(0, -2)
-        return self.products(COLS, whole).mT.unflatten(0, weights.shape[:-1])
+        return self.products(COLS, weights.flatten(0, -2)).mT.unflatten(0, weights.shape[:-1])
 
     def line_weights(self) -> Tensor:
-        return self.products(ROWS, self.like.new_ones(1, self.shape[COLS]))[0, 0, self.lines]
-
-    def take(self, lines: Tensor) -> Self:
-        view = copy.copy(self)
-        view.margins, view.lines = self.margins.take(lines), lines
-        return view
+        return self.products(ROWS, self.like.new_ones(1, self.shape[COLS]))[0, 0]

@@ -91,7 +91,7 @@ def axis_name(fit: Estimates, axis: int) -> str:
 
 def notes(fit: Estimates) -> list[str]:
     """What a reader should know before trusting the classes."""
-    found = [] if fit.converged else [unconverged(fit)]
+    found = [] if fit.converged and not fit.record.outcome.cut_short else [unconverged(fit)]
     for axis in range(len(fit.record.axes)):
         part, side, line = fit.parts[max(axis - 1, 0)], side_of(axis), axis_name(fit, axis)
         if len(empty := np.flatnonzero(part.class_sizes(side) == 0) + side * fit.first_classes[axis - 1]):
@@ -111,6 +111,8 @@ def notes(fit: Estimates) -> list[str]:
 
 
 def unconverged(fit: Estimates) -> str:
+    if fit.record.outcome.cut_short:
+        return f"The fit was cut short at max_time={fit.record.recipe.max_time:g} seconds: this is the best so far."
     if fit.method == "gibbs":
         return "The chains have not converged (split R-hat above 1.05): raise draws, or use fewer classes."
     return f"The fit has not converged within max_iter={fit.record.recipe.max_iter}: raise max_iter."

@@ -1,9 +1,15 @@
+import itertools
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import pyrobic
 from benchmarks import planted as problems
+from benchmarks import structures
 from pyrobic.inference.search import coarse
 from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real
 
@@ -59,10 +65,64 @@ def test_counts_stay_within_their_ranges(n_classes, expected):
     assert ("ceiling of 2" in fit.summary()) == (expected == (2, 2))
 
 
-def test_reaching_the_default_ceiling_is_a_warning(monkeypatch):
-    monkeypatch.setattr("pyrobic.model.counts.FREE_CLASSES", 2)
-    with pytest.warns(pyrobic.FitWarning, match="ceiling of 2"):
-        pyrobic.fit(planted("poisson").y, "poisson", (None, 2))
+def test_the_default_ceiling_is_passed_only_by_classes_that_are_clear_cut(monkeypatch):
+    monkeypatch.setattr("pyrobic.model.counts.FREE_CLASSES", 4)
+    rng, z = np.random.default_rng(0), np.arange(120) % 10
+    assert pyrobic.fit(rng.poisson(0.2 + 4 * (z[:, None] == z)), "poisson").n_classes == (10, 10)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pyrobic.FitWarning)
+        fit = pyrobic.fit(rng.normal(np.outer(rng.normal(size=200), rng.normal(size=150))), "gaussian", effort=0.1)
+    assert fit.n_classes == (4, 4)
+    assert "ceiling of 4" in fit.summary()
+
+
+@pytest.mark.parametrize(
+    ("number", "kind"), list(enumerate(structures.KINDS, 100)), ids=lambda x: getattr(x, "__name__", x)
+)
+def test_every_kind_of_structure_is_found(number, kind):
+    y, family, margins, labels = structures.draw(kind, number)
+    true = pyrobic.fit(y, family, margins=margins, init=labels)
+    assert pyrobic.fit(y, family, margins=margins).elbo > true.elbo - 1
+
+
+@pytest.mark.parametrize("n_classes", [None, (3, 3)])
+def test_a_patch_below_the_spectral_threshold_is_found(n_classes):
+    rows, cols = np.r_[[2] * 25, np.arange(5975) % 2], np.r_[[2] * 10, np.arange(290) % 2]
+    theta = np.array([[0.1, 0.3, 0.1], [0.3, 0.1, 0.3], [0.1, 0.3, 0.9]])
+    fit = pyrobic.fit(np.random.default_rng(0).random((6000, 300)) < theta[rows][:, cols], "bernoulli", n_classes)
+    assert (fit.col_labels == 2).tolist() == (cols == 2).tolist()
+    assert (fit.row_labels[:25] == 2).mean() > 0.8
+
+
+@settings(max_examples=6)
+@given(seed=st.integers(0, 1000), family=st.sampled_from(CONJUGATE), form=st.sampled_from([np.asarray, sp.csr_array]))
+def test_the_order_of_the_lines_does_not_change_the_partition(seed, family, form):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 3)) @ rng.normal(size=(3, 40))  # it has no classes, so optima abound
+    y = {"gaussian": x, "bernoulli": x > 0}.get(family, x.clip(0, 3).round()).astype(float)
+    rows, cols = rng.permutation(60), rng.permutation(40)
+    first, second = (pyrobic.fit(form(one), family, (5, 4), effort=0.05) for one in (y, y[rows][:, cols]))
+    assert ari(first.row_labels[rows], second.row_labels) == ari(first.col_labels[cols], second.col_labels) == 1
+
+
+@pytest.mark.parametrize("method", ["cavi", "natural", "svi"])
+def test_max_time_returns_a_proper_fit_and_says_so(method, monkeypatch):
+    y, clock = planted("poisson").y, itertools.count()
+    monkeypatch.setattr("time.perf_counter", lambda: next(clock))  # every look at the clock takes a second
+    for limit in (1, 10, 20):
+        fit = pyrobic.fit(y, "poisson", method=method, max_time=limit)
+        assert f"cut short at max_time={limit} seconds" in fit.summary()
+        assert fit.elbo == pytest.approx(pyrobic.fit(y, "poisson", init=fit, max_iter=0).elbo, rel=0.02)
+    assert "cut short" not in pyrobic.fit(y, "poisson", max_time=1e9).summary()
+
+
+def test_a_search_that_runs_out_of_effort_still_ends_converged(monkeypatch):
+    monkeypatch.setattr("pyrobic.inference.search.context.CHEAP_SWEEP", 0)
+    rng = np.random.default_rng(0)
+    y = sp.csr_array(rng.poisson(np.exp(rng.normal(size=(300, 3)) @ rng.normal(size=(3, 200)) / 2 - 1)))
+    rough, exact = (pyrobic.fit(y, "poisson", margins="both", effort=0.01, tol=tol) for tol in (None, 1e-7))
+    assert rough.converged
+    assert np.diff(exact.elbo_trace)[-1] < 1e-7 * 500 < np.diff(rough.elbo_trace)[-1] < 3e-4 * 500
 
 
 def test_equal_partitions_get_equal_labels():
@@ -115,9 +175,7 @@ def test_a_rare_class_that_the_submatrix_missed_is_found(form, n_classes, monkey
     rows, cols = np.r_[3, 3, 3, np.arange(2997) % 3], np.arange(1500) % 2
     y = rng.random((3000, 1500), np.float32) < np.array([[0.7, 0.4], [0.4, 0.7], [0.3, 0.3], [0.7, 0.7]])[rows][:, cols]
     sizes = []
-    monkeypatch.setattr(
-        coarse, "_some_lines", lambda problem, mode, size, rng: sizes.append(size) or np.arange(size) + 3
-    )
+    monkeypatch.setattr(coarse, "_some_lines", lambda search, axis, size: sizes.append(size) or np.arange(size) + 3)
     fit = pyrobic.fit(form(y), "bernoulli", n_classes)
     assert sizes or form is sp.csr_array
     assert ari(rows, fit.row_labels) == ari(cols, fit.col_labels) == 1
@@ -152,7 +210,7 @@ def test_the_selection_of_a_binned_family_is_on_the_cells():
 
 
 def test_large_data_list_only_the_neighbours_that_are_close(monkeypatch):
-    monkeypatch.setattr("pyrobic.inference.search.local.CHEAP_CELLS", 0)
+    monkeypatch.setattr("pyrobic.inference.search.steps.CHEAP_SWEEP", 0)
     y = pyrobic.simulate("poisson", [[6, 1], [1, 5], [1, 5.9]], (90, 70)).y
     table = pyrobic.fit(y, "poisson").selection
     counts = set(zip(table["n_row_classes"], table["n_col_classes"], strict=True))

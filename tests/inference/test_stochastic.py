@@ -63,7 +63,7 @@ def test_svi_refuses_a_batch_that_memory_could_not_hold():
 def test_svi_survives_a_very_vague_prior_on_an_empty_class():
     truth = planted("poisson", (30, 20))
     options = {"init": (truth.row_labels, truth.col_labels), "prior": {"shape": 1e-3, "rate": 1e-3}}
-    fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", max_iter=500, tol=0, **options)
+    fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", **options)
     assert fit.elbo == pytest.approx(pyrobic.fit(truth.y, "poisson", (4, 2), **options).elbo, rel=0.02)
 
 

@@ -91,6 +91,6 @@ def test_the_election_has_polcas_log_likelihood():
 
 
 def test_mushroom_classes_are_pure():
-    fit = pyrobic.fit(real("mushroom"), "categorical", (14, "each"), effort=0.1)
+    fit = pyrobic.fit(real("mushroom"), "categorical")
     table = pd.crosstab(fit.row_labels, real("mushroom", "row_truth.csv")["label"].to_numpy())
     assert table.max(axis=1).sum() > 0.95 * fit.shape[0]

@@ -49,6 +49,7 @@ CASES |= {
     "autoguide": (cells("bernoulli"), {"family": "bernoulli", "method": "svi", "autoguide": AutoNormal, **SHORT}),
     "narrow": (cells("gaussian"), {"family": "gaussian", "dtype": torch.float32, "update_order": "simultaneous"}),
     "one_class": (cells("poisson"), {"family": "poisson", "n_classes": (1, 1), "exposure": 2, "seed": 5, "effort": 2}),
+    "cut_short": (cells("poisson"), {"family": "poisson", "n_classes": None, "max_time": 1e-9}),
     "empty_class": (cells("poisson"), {"family": "poisson", "init": ([0, 2] * 7, [0, 1] * 5), "max_iter": 0}),
     "gibbs_margins": (cells("poisson"), {"family": "poisson", "method": "gibbs", "draws": 4, "margins": "both"}),
 }

@@ -11,9 +11,12 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.inference.cavi import update_axis
-from pyrobic.inference.search.local import Found, Settings
-from pyrobic.inference.search.race import Candidate, score_of
-from pyrobic.inference.search.restarts import Search
+from pyrobic.inference.ordering import line_ranks
+from pyrobic.inference.recipe import Recipe
+from pyrobic.inference.search import steps
+from pyrobic.inference.search.context import Found, Search
+from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.steps import Step
 from pyrobic.inference.starts import Start, align
 from pyrobic.inference.threads import threads_for
 from pyrobic.model.problem import Problem, remade
@@ -30,6 +33,9 @@ BALANCE = 1.5
 LINES_IN_CLASS = 60
 """Lines that the submatrix should have for each class."""
 
+RANKED_CELLS = 1 << 23
+"""Above this many stored cells, the passes that put the lines in an order of their own are not worth their time."""
+
 WORTHWHILE = 0.25
 """A submatrix is tried if it holds at most this share of the cells."""
 
@@ -37,17 +43,31 @@ DOUBT, GROWTH = 0.1, 2.5
 """While more than this share of its labels is expected to be wrong for want of cells, it grows by this factor."""
 
 
-def find_best(problem: Problem, settings: Settings, rng: np.random.Generator) -> Found:
+def find_best(problem: Problem, recipe: Recipe, rng: np.random.Generator) -> Found:
     """The whole search. If a family has simpler stages, their answer competes with an ascent from plain starts."""
-    whole, n_stages = Search(problem, settings, rng), max(len(table.family.stages()) for table in problem.tables)
-    stages = [Search(problem.map(partial(_at_stage, number)), settings, rng) for number in range(n_stages)]
+    problem.meter.work = 0.0
+    ranks = line_ranks(problem) if problem.stored <= RANKED_CELLS else None
+    problem, criterion = problem.map(Table.for_search), CRITERIA[recipe.criterion]
+    whole = Search(
+        problem, criterion(problem), recipe.ranges, recipe.open_ended, recipe.effort, recipe.max_iter, rng, ranks
+    )
+    n_stages = max(len(table.family.stages()) for table in problem.tables)
+    stages = [_on(whole, problem.map(partial(_at_stage, number))) for number in range(n_stages)]
     if not stages:
-        return whole.finish(_coarse_to_fine(whole, settings, rng))
-    best = _coarse_to_fine(stages[0], settings, rng)
+        return steps.finish(*steps.past_the_ceiling(whole, _coarse_to_fine(whole)))
+    first, best = steps.past_the_ceiling(stages[0], _coarse_to_fine(stages[0]))
     for later in [*stages[1:], whole]:
-        best = later.ascend_from([best.state.members])
-    direct = whole.ascend_from([*stages[0].first_starts(), *whole.first_starts()])
-    return whole.finish(max(best, direct, key=score_of))
+        problem.meter.work = 0.0
+        later = replace(later, ranges=first.ranges)
+        best = steps.ascend(later, steps.settle(later, [best.fit.state.members], enough=2))
+    direct = steps.ascend(
+        later, steps.settle(later, [*steps.first_starts(first), *steps.first_starts(later)], enough=2)
+    )
+    return steps.finish(later, max(best, direct, key=steps.value_of))
+
+
+def _on(search: Search, problem: Problem) -> Search:
+    return replace(search, problem=problem, criterion=type(search.criterion)(problem))
 
 
 def _at_stage(number: int, table: Table) -> Table:
@@ -55,49 +75,56 @@ def _at_stage(number: int, table: Table) -> Table:
     return remade(table, replace(table.estimator, family=stages[0]), table.data) if stages else table
 
 
-def _coarse_to_fine(whole: Search, settings: Settings, rng: np.random.Generator) -> Candidate:
+def _coarse_to_fine(whole: Search) -> Step:
     """The search on the full data still splits and merges, so it finds rare classes that the submatrix missed."""
     problem = whole.problem
-    shape, wanted = [axis.size for axis in problem.axes], _first_sizes(problem, settings)
+    shape, wanted = [axis.size for axis in problem.axes], _first_sizes(problem, whole.ranges)
     while True:
         sizes = [int(min(size, want)) for size, want in zip(shape, wanted, strict=True)]
         if sizes[ROWS] * sum(sizes[1:]) > WORTHWHILE * shape[ROWS] * sum(shape[1:]):
-            return whole.run()
-        lines = [_some_lines(problem, axis, size, rng) for axis, size in enumerate(sizes)]
-        if state := _searched(problem, lines, settings, rng):
-            return whole.refine([_extended(problem, lines, state)])
+            return steps.run(whole)
+        lines = [_some_lines(whole, axis, size) for axis, size in enumerate(sizes)]
+        if state := _searched(whole, lines):
+            best = steps.ascend(whole, steps.settle(whole, [_extended(problem, lines, state)], enough=2))
+            forced = [mix for mix in best.mixtures if 1 < mix.count == whole.ranges[mix.axis][0]]
+            unused = any(mix.removals[0].gain > 0 for mix in forced)  # of the classes that were asked for
+            return steps.explore(whole, best) if unused else best
         wanted = [GROWTH * want for want in wanted]
 
 
-def _first_sizes(problem: Problem, settings: Settings) -> list[float]:
+def _first_sizes(problem: Problem, ranges: tuple[range, ...]) -> list[float]:
     """What the tables would need if they stood side by side as one. Each keeps the same share of its columns."""
     shape = (problem.axes[ROWS].size, sum(axis.size for axis in problem.axes[1:]))
     density = max(1, min(problem.stored, problem.n_observed)) / (shape[ROWS] * shape[COLS])
     lines = min(CELLS_IN_LINE / density, BALANCE * min(shape))
     rows, cols = (max(lines, CELLS_IN_LINE**2 / (density * min(lines, shape[1 - side]))) for side in (ROWS, COLS))
     sizes = [rows, *(math.inf if table.each else cols * table.share for table in problem.tables)]
-    return [max(size, LINES_IN_CLASS * counts[0]) for size, counts in zip(sizes, settings.ranges, strict=True)]
+    return [max(size, LINES_IN_CLASS * counts[0]) for size, counts in zip(sizes, ranges, strict=True)]
 
 
-def _searched(problem: Problem, lines: list[np.ndarray], settings: Settings, rng: np.random.Generator) -> State | None:
-    """The best fit of a submatrix, unless it is too small to tell the classes apart."""
-    part = problem.afresh(lines)
+def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
+    """The best fit of a submatrix, unless it is too small to tell the classes apart, or has too many for its size."""
+    problem, part = whole.problem, whole.problem.afresh(lines)
     if part is None:
         return None
-    search, cut = (
-        Search(part, settings, rng),
-        [len(at) < axis.size for at, axis in zip(lines, problem.axes, strict=True)],
-    )
-    shortened = [axis for axis in problem.inferred if (cut[ROWS] if axis else any(cut[1:]))]
+    ranks = whole.ranks and [rank[at].argsort().argsort() for rank, at in zip(whole.ranks, lines, strict=True)]
+    search, work = replace(_on(whole, part), ranks=ranks), problem.meter.work
+    cut = [len(at) < axis.size for at, axis in zip(lines, problem.axes, strict=True)]
+    shortened = [axis for axis in problem.inferred if (cut[ROWS] if axis else any(cut[1:]))] or [ROWS]
     with threads_for([table.data for table in part.tables]):
-        best = search.ascend_from(search.first_starts())
-        if max(best.state.counts) == 1 or search.doubt(best.state, shortened or [ROWS]) > DOUBT:
-            return None
-        return (best if search.distinct(best.state) else search.explore(best)).state
+        problem.meter.work = 0.0
+        best = steps.ascend(search, steps.first_fit(search))
+        counts = best.fit.state.counts
+        crowded = any(cut[mix.axis] and mix.sizes.quantile(0.5) < LINES_IN_CLASS / 3 for mix in best.mixtures)
+        failed = max(counts) == 1 or crowded or steps.doubt([best.mixtures[axis] for axis in shortened]) > DOUBT
+        best = best if failed or steps.distinct(search, best) else steps.explore(search, best)
+        problem.meter.work = work
+    return None if failed and not problem.meter.late() else best.fit.state
 
 
-def _some_lines(problem: Problem, axis: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    return np.sort(rng.choice(problem.axes[axis].size, size, replace=False))
+def _some_lines(search: Search, axis: int, size: int) -> np.ndarray:
+    chosen = search.rng.choice(search.problem.axes[axis].size, size, replace=False)
+    return np.sort(chosen if search.ranks is None else search.ranks[axis].argsort()[chosen])
 
 
 def _extended(problem: Problem, lines: list[np.ndarray], state: State) -> Start:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 import numpy as np
 from torch import Tensor
 
-from pyrobic.data.storage import COLS, ROWS
 from pyrobic.inference.cavi import class_logits, memberships, update_axis
-from pyrobic.inference.search.moves import Mixture, Move
+from pyrobic.inference.search.context import Search
+from pyrobic.inference.search.moves import NEAR, Mixture, Move
 from pyrobic.inference.starts import Start, align
-from pyrobic.model.problem import Problem, side_of
 from pyrobic.model.state import Members, State, replaced
 
 LEAST_GAIN = 1e-2
@@ -24,40 +22,121 @@ SWAP_RATIO = 0.5
 Predictions hold the other classes and the other axes still, so they understate a move.
 """
 
-
-LOSING_SPLITS, MOST_LOSS = 3, 25.0
-"""How many splits on each axis are tried although they are predicted to lose, and by how many nats at most."""
-
-NEIGHBOUR_TRIES = 2
-"""The splits, and the merges, from which a neighbouring class count is fitted."""
-
-ANNEALING_SWEEPS, FIRST_BETA = 6, (0.05, 0.25)
-"""Annealing scales the log-odds by a factor in this range, which then rises to 1. A milder one frees few lines."""
+Plan = dict[int, list[Move]]
+"""Moves that share no class, by their axis."""
 
 
-def promising(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[tuple[float, Start]]:
-    """All gainful steps at once, those of the rows, those of the columns, and each axis's best, with their gains."""
-    plans = [_steps(mixture, counts) for mixture, counts in zip(mixtures, ranges, strict=True)]
-    gainful = {axis: [move for step in steps if _gain(step) > 0 for move in step] for axis, steps in enumerate(plans)}
-    gainful = {axis: moves for axis, moves in gainful.items() if moves}
-    by_side = [{axis: moves for axis, moves in gainful.items() if side_of(axis) == side} for side in (ROWS, COLS)]
-    choices: list[dict[int, list[Move]]] = []
-    for choice in [gainful, *by_side, *({axis: list(steps[0])} for axis, steps in enumerate(plans) if steps)]:
-        if choice and choice not in choices:
-            choices.append(choice)
-    return [(sum(map(_gain, choice.values())), _made(mixtures, choice)) for choice in choices]
+def made(mixtures: Sequence[Mixture], plan: Plan) -> Start:
+    return [mix.apply(plan[mix.axis]) if mix.axis in plan else mix.members for mix in mixtures]
 
 
-def losing_splits(mixtures: Sequence[Mixture], ranges: Sequence[range]) -> list[Start]:
-    """The best few splits that are predicted to lose a little. The new class may yet draw lines from its neighbours."""
+def gain_of(moves: Iterable[Move]) -> float:
+    return sum(move.gain for move in moves)
+
+
+def hope_of(moves: Iterable[Move]) -> float:
+    """The gain if the moves that are predicted to lose turn out cheaper."""
+    return sum(max(move.gain, SWAP_RATIO * move.gain) for move in moves)
+
+
+def surplus(search: Search, mixtures: Sequence[Mixture]) -> Plan:
+    """What a fit must lose: classes that no line prefers, and by the cheapest merges those beyond the most allowed."""
+    plan = {}
+    for mix, counts in zip(mixtures, search.ranges, strict=True):
+        if mix.count > counts[0]:
+            excess = max(mix.count - counts[-1], 0)
+            empty = np.setdiff1d(np.arange(mix.count), mix.members.phi.max(0).indices.cpu().numpy())
+            moves = [Move(0.0, "dissolve", (int(k),)) for k in empty[: mix.count - counts[0]]]
+            if moves := moves or _disjoint(mix.removals[: 3 * excess])[:excess]:
+                plan[mix.axis] = moves
+    return plan
+
+
+def _disjoint(moves: Iterable[Move]) -> list[Move]:
+    kept: list[Move] = []
+    used: set[int] = set()
+    for move in moves:
+        if used.isdisjoint(move.classes):
+            kept.append(move)
+            used.update(move.classes)
+    return kept
+
+
+def boldest(search: Search, mixtures: Sequence[Mixture], plan: Plan) -> Plan:
+    """``plan``, but an axis that has no room for its splits makes them all the same, and is merged down afterwards."""
+    bold = dict(plan)
+    for axis, moves in plan.items():
+        mix = mixtures[axis]
+        splits = [move for move in mix.splits[: (mix.count + 1) // 2] if move.gain > LEAST_GAIN]
+        if mix.count + len(splits) > search.ranges[axis][-1] and gain_of(splits) > gain_of(moves):
+            bold[axis] = splits
+    return bold
+
+
+def promising(search: Search, mixtures: Sequence[Mixture]) -> list[Plan]:
+    """All gainful steps at once; then those of each axis, and each axis's best."""
+    steps = {
+        mix.axis: _steps(mix, counts) for mix, counts in zip(mixtures, search.ranges, strict=True) if counts[-1] > 1
+    }
+    by_axis = {axis: [move for step in own for move in step] for axis, own in steps.items() if own}
+    plans: list[Plan] = []
+    for plan in [
+        by_axis,
+        *({axis: moves} for axis, moves in by_axis.items()),
+        *({axis: steps[axis][0]} for axis in by_axis),
+    ]:
+        if plan and plan not in plans:
+            plans.append(plan)
+    return plans
+
+
+def _steps(mix: Mixture, counts: range) -> list[list[Move]]:
+    """Steps that share no class and keep the count in range: a split, a merge, or one in exchange for the other."""
+    steps: list[list[Move]] = []
+    count, splits, merges = mix.count, mix.splits, mix.removals
+    while True:
+        options = [[move] for move in splits[:1] if count + 1 in counts and move.gain > LEAST_GAIN]
+        options += [[move] for move in merges[:1] if count - 1 in counts and move.gain > LEAST_GAIN]
+        options = options or [
+            [split, merge]
+            for split in splits[:3]
+            for merge in merges[:4]
+            if split.classes[0] not in merge.classes and split.gain > 0 and hope_of([split, merge]) > LEAST_GAIN
+        ]
+        if not options:
+            return steps
+        steps.append(max(options, key=gain_of))
+        used = {k for move in steps[-1] for k in move.classes}
+        splits, merges = ([move for move in moves if used.isdisjoint(move.classes)] for moves in (splits, merges))
+        count += sum(1 if move.kind == "split" else -1 for move in steps[-1])
+
+
+def near_misses(search: Search, mixtures: Sequence[Mixture]) -> list[Start]:
+    """Moves that are predicted to lose a little. A new class may yet draw lines from its neighbours."""
     found = []
-    for mixture, counts in zip(mixtures, ranges, strict=True):
-        for split in mixture.splits[:LOSING_SPLITS] if counts[-1] > 1 else []:
-            step = [split]
-            if mixture.count + 1 not in counts:
-                step += islice((merge for merge in mixture.removals if split.classes[0] not in merge.classes), 1)
-            if _gain(step) > -MOST_LOSS and (len(step) == 2 or mixture.count + 1 in counts):
-                found.append(_made(mixtures, {mixture.axis: step}))
+    for mix, counts in zip(mixtures, search.ranges, strict=True):
+        for split in mix.splits[:3] if counts[-1] > 1 else []:
+            merges = [merge for merge in mix.removals if split.classes[0] not in merge.classes]
+            step = [split] if mix.count + 1 in counts else [split, *merges[:1]]
+            if gain_of(step) > -NEAR and (merges or mix.count + 1 in counts):
+                found.append(made(mixtures, {mix.axis: step}))
+    merges_of = {mix.axis: mix.removals[:1] for mix in mixtures if mix.count - 1 in search.ranges[mix.axis]}
+    together = {axis: merges for axis, merges in merges_of.items() if gain_of(merges) > -NEAR}
+    if len(together) > 1:  # a row class and a column class may keep each other alive
+        found.append(made(mixtures, together))
+    return found
+
+
+def neighbours(search: Search, mixtures: Sequence[Mixture], least_gain: float) -> list[Start]:
+    """Starts with one class more or one fewer on an axis, from the best two moves that promise ``least_gain``."""
+    found: list[Start] = []
+    for mix, counts in zip(mixtures, search.ranges, strict=True):
+        more, fewer = mix.splits if mix.count + 1 in counts else [], mix.removals if mix.count - 1 in counts else []
+        moves = [move for move in more[:2] + fewer[:2] if move.gain > least_gain]
+        own = [mix.apply([move]) for move in moves]
+        if moves and moves[0].kind == "split":  # a class that is not needed would take long to drain
+            own.insert(0, mix.with_empty_class())
+        found += [replaced(mix.state.members, mix.axis, members) for members in own]
     return found
 
 
@@ -73,72 +152,25 @@ def renumbered(mixtures: Sequence[Mixture]) -> list[Start]:
     return [found] if moved else []
 
 
-def neighbours(mixtures: Sequence[Mixture], ranges: Sequence[range], least_gain: float) -> list[Start]:
-    """Starts with one class more or one fewer on an axis, from the best moves that promise ``least_gain``."""
-    found: list[Start] = []
-    for mix, counts in zip(mixtures, ranges, strict=True):
-        more, fewer = mix.splits if mix.count + 1 in counts else [], mix.removals if mix.count - 1 in counts else []
-        moves = [move for move in more[:NEIGHBOUR_TRIES] + fewer[:NEIGHBOUR_TRIES] if move.gain > least_gain]
-        own = [mix.apply([move]) for move in moves]
-        if moves and moves[0].kind == "split":  # a class that is not needed would take long to drain
-            own.insert(0, mix.with_empty_class())
-        found += [replaced(mix.state.members, mix.axis, members) for members in own]
-    return found
-
-
-def _made(mixtures: Sequence[Mixture], moves: dict[int, list[Move]]) -> Start:
-    return [mix.apply(moves[mix.axis]) if mix.axis in moves else mix.members for mix in mixtures]
-
-
-def _gain(step: Iterable[Move]) -> float:
-    return sum(move.gain for move in step)
-
-
-def _steps(mixture: Mixture, counts: range) -> list[tuple[Move, ...]]:
-    """Steps that share no class and keep the count in range: a split, a merge, or one in exchange for the other."""
-    steps: list[tuple[Move, ...]] = []
-    used: set[int] = set()
-    count = mixture.count
-    if counts == range(1, 2):
-        return steps
-    while True:
-        splits = [move for move in mixture.splits if used.isdisjoint(move.classes)][:3]
-        merges = [move for move in mixture.removals[: 8 * mixture.count] if used.isdisjoint(move.classes)][:4]
-        options: list[tuple[Move, ...]] = []
-        options += [(move,) for move in splits[:1] if count + 1 in counts and move.gain > LEAST_GAIN]
-        options += [(move,) for move in merges[:1] if count - 1 in counts and move.gain > LEAST_GAIN]
-        options = options or [
-            (split, merge)
-            for split in splits
-            for merge in merges
-            if split.classes[0] not in merge.classes
-            and split.gain + max(merge.gain, SWAP_RATIO * merge.gain) > LEAST_GAIN
-        ]
-        if not options:
-            return steps
-        steps.append(max(options, key=_gain))
-        for move in steps[-1]:
-            used.update(move.classes)
-            count += 1 if move.kind == "split" else -1
-
-
-def annealed(problem: Problem, state: State, rng: np.random.Generator) -> Start:
+def annealed(search: Search, state: State) -> Start:
     """The memberships after they have been blurred by a temperature that slowly falls.
 
     In sparse data a few rows and columns can hold each other in the wrong classes. This frees all of those at once.
     """
-    for beta in np.geomspace(rng.uniform(*FIRST_BETA), 1, ANNEALING_SWEEPS, endpoint=False):
+    problem = search.problem
+    for beta in np.geomspace(search.rng.uniform(0.05, 0.25), 1, 6, endpoint=False):
         for axis in problem.inferred:
             logits, margins = class_logits(problem, axis, state, problem.views(axis, state.members))
             state = state.with_members(axis, Members(memberships(logits * beta), margins))
+        problem.meter.work += search.sweep_work(state.counts)
     return state.members
 
 
-def perturbed(mixtures: Sequence[Mixture], ranges: Sequence[range], rng: np.random.Generator) -> Start:
+def perturbed(search: Search, mixtures: Sequence[Mixture]) -> Start:
     """A random change to one axis or to all."""
-    movable = [axis for axis, counts in enumerate(ranges) if counts[-1] > 1]
+    rng, movable = search.rng, [axis for axis, counts in enumerate(search.ranges) if counts[-1] > 1]
     axes = movable if rng.random() < 0.3 else [movable[rng.integers(len(movable))]]
-    return [_perturbed(mix, ranges[mix.axis], rng) if mix.axis in axes else mix.members for mix in mixtures]
+    return [_perturbed(mix, search.ranges[mix.axis], rng) if mix.axis in axes else mix.members for mix in mixtures]
 
 
 def _perturbed(mixture: Mixture, counts: range, rng: np.random.Generator) -> Members:
@@ -156,8 +188,8 @@ def _perturbed(mixture: Mixture, counts: range, rng: np.random.Generator) -> Mem
             if count - len(used) > left and merges and rng.random() < 0.5:
                 options = merges
             else:
-                by_cost = dict.fromkeys(k for move in mixture.removals for k in move.classes if k not in used)
-                options = [Move(0.0, "dissolve", (k,)) for k in by_cost]
+                by_cost = dict.fromkeys([*(k for move in mixture.removals for k in move.classes), *range(count)])
+                options = [Move(0.0, "dissolve", (k,)) for k in by_cost if k not in used]
         else:
             options = [move for move in mixture.splits if used.isdisjoint(move.classes)]
         moves.append(options[int(len(options) * rng.random() ** 2)])  # the likelier moves come first

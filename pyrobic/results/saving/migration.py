@@ -39,4 +39,7 @@ def from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
             moved[f"tables/0/{name}"] = array
         else:
             moved["tables/0/blocks/residual" if name == "result/residual" else name] = array
-    return document | {"options": old["options"], "result": old["result"]}, moved
+    return document | {
+        "options": old["options"] | {"max_time": None, "rough_tol": None, "open_ended": []},
+        "result": old["result"] | {"cut_short": False},
+    }, moved

@@ -34,7 +34,7 @@ from pyrobic.results.saving.tables import (
 )
 
 OPTIONS = ["method", "start", "criterion", "effort", "max_iter", "tol", "seed"]
-OPTIONS += ["update_order", "step_size", "loss", "chains", "draws"]
+OPTIONS += ["update_order", "step_size", "loss", "chains", "draws", "max_time", "rough_tol", "open_ended"]
 """The options that the file and ``Recipe`` hold under the same name."""
 
 NAMED_STARTS = ("search", "dirichlet", "spectral")
@@ -150,6 +150,7 @@ def _read_recipe(saved: dict[str, Any], model: Any, autoguide: Any) -> Recipe:
 def _write_outcome(outcome: Outcome) -> tuple[dict[str, Any], Arrays]:
     document = {
         "converged": bool(outcome.converged),
+        "cut_short": outcome.cut_short,
         "loss": outcome.loss,
         "overrides": list(outcome.overrides),
         "draws": list(outcome.draws),
@@ -175,6 +176,7 @@ def _read_outcome(saved: dict[str, Any], arrays: Arrays, state: State) -> Outcom
         state=state,
         trace=arrays["result/elbo_trace"].tolist(),
         converged=saved["converged"],
+        cut_short=saved["cut_short"],
         loss=saved["loss"],
         draws=draws,
         parameters=parameters,

@@ -1,0 +1,90 @@
+"""What all steps of one search share, and what they hand each other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from pyrobic.inference.ordering import Ranks
+from pyrobic.inference.search.criteria import Criterion
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
+
+SECONDS = {"table": 3e-4, "block": 4e-7, "membership": 2.4e-8, "cell": 5e-10}
+"""About what one core takes in a sweep for each of these. A cell takes that again for every eight classes."""
+
+ALLOWANCE = {"least": 1.0, "cell": 1.3e-6}
+"""The seconds of such work after which a search tries nothing optional: at least, and for each stored cell."""
+
+
+CHEAP_SWEEP = 3e-3
+"""Where a sweep takes fewer seconds than this, every run converges in full, whatever the allowance."""
+
+LAST_SWEEPS = 15
+"""The allowance must leave time for this many sweeps, in which the fit converges."""
+
+
+class Candidate(NamedTuple):
+    score: float
+    state: State
+    finished: bool  # False if it was stopped before it converged
+
+
+score_of = attrgetter("score")
+
+
+class Found(NamedTuple):
+    state: State
+    compared: dict[tuple[int, ...], Candidate]  # the converged run at the chosen class counts, and at their neighbours
+    rough: bool = False  # whether the search used up its allowance
+
+
+@dataclass(frozen=True)
+class Search:
+    problem: Problem
+    criterion: Criterion
+    ranges: tuple[range, ...]
+    open_ended: Sequence[int]
+    effort: float
+    max_sweeps: int
+    rng: np.random.Generator
+    ranks: Ranks
+
+    def allowed(self, counts: Sequence[float]) -> list[int]:
+        return [min(max(round(n), own[0]), own[-1]) for n, own in zip(counts, self.ranges, strict=True)]
+
+    def memberships(self, counts: Sequence[int]) -> int:
+        """Each further table on the rows adds about a third of their work again."""
+        sizes = [counts[axis] * self.problem.axes[axis].size for axis in self.problem.inferred]
+        return sum(sizes) + sizes[0] * (len(self.problem.tables) - 1) // 3
+
+    def sweep_work(self, counts: Sequence[int], n_runs: int = 1) -> float:
+        problem = self.problem
+        own = SECONDS["membership"] * self.memberships(counts) + SECONDS["cell"] * problem.stored * max(counts) / 8
+        own += SECONDS["block"] * counts[0] * sum(counts[1:])
+        work = SECONDS["table"] * len(problem.tables) + SECONDS["cell"] * problem.stored + n_runs * own
+        return work / min(table.family.search_effort for table in problem.tables)
+
+    @property
+    def allowance(self) -> float:
+        return self.effort * max(ALLOWANCE["least"], ALLOWANCE["cell"] * self.problem.stored)
+
+    def has_time(self, counts: Sequence[int]) -> bool:
+        """Whether the allowance leaves time for more than converging at these counts."""
+        meter = self.problem.meter
+        return meter.work + LAST_SWEEPS * self.sweep_work(counts) < self.allowance and not meter.late()
+
+    def hurried(self, counts: Sequence[int]) -> bool:
+        """Whether runs must make do with the rough tolerance."""
+        return self.sweep_work(counts) > CHEAP_SWEEP and not self.has_time(counts)
+
+    def report(self, stage: str, state: State) -> None:
+        self.problem.meter.stage = f"{stage} at {counts_text(state)}"
+
+
+def counts_text(state: State) -> str:
+    return f"{state.counts[0]} x {sum(blocks.stats.shape[-2] for blocks in state.blocks)} classes"

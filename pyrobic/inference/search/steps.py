@@ -1,0 +1,286 @@
+"""The steps of the search.
+
+1. ``first_fit``: k-means on the singular vectors that stand above the noise, with more classes than those suggest.
+2. ``ascend``: merge, split and add biclusters for as long as that gains.
+3. ``explore``: unless the classes are clear-cut, try new starts and random changes, until they stop finding better.
+4. ``finish``: fit the neighbouring class counts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
+
+from pyrobic.inference.embedding import POWER_STEPS, dimensions, embed
+from pyrobic.inference.search.biclusters import with_biclusters
+from pyrobic.inference.search.context import CHEAP_SWEEP, Candidate, Found, Search
+from pyrobic.inference.search.criteria import Criterion
+from pyrobic.inference.search.moves import NEAR, Mixture
+from pyrobic.inference.search.proposals import (
+    LEAST_GAIN,
+    annealed,
+    boldest,
+    hope_of,
+    made,
+    near_misses,
+    neighbours,
+    perturbed,
+    promising,
+    renumbered,
+    surplus,
+)
+from pyrobic.inference.search.race import best_at_each_count, best_of
+from pyrobic.inference.starts import Start, dirichlet_start, given_start, spectral_starts
+from pyrobic.limits import MAX_CLASSES
+from pyrobic.model.problem import remade
+from pyrobic.model.state import State
+from pyrobic.model.table import Table
+
+FIRST_RANK = 8
+"""The singular vectors that are computed at first. If all stand above the noise, as many follow as classes may."""
+
+FEW_SWEEPS = 4
+"""Sweeps after which a fit is taken as it is, to be improved by further moves."""
+
+DOUBT, CLEAR_CUT, SMALL = 0.08, 0.002, 40_000
+"""The search explores if more than ``DOUBT`` of the labels are expected to be wrong.
+
+With fewer cells than ``SMALL`` single lines sway theta and local optima abound, so there ``CLEAR_CUT`` is the limit.
+"""
+
+URGENT = 0.01
+"""While a round of moves gains more than these nats for each stored cell, the next is made whatever it costs."""
+
+CANDIDATES = 24
+"""The most runs in one race. There are fewer where one run is so large that more would cost as much again each."""
+
+
+class Step(NamedTuple):
+    """A fit, and the moves that could be made in it."""
+
+    fit: Candidate
+    mixtures: list[Mixture]
+
+
+value_of = attrgetter("fit.score")
+
+
+def run(search: Search) -> Step:
+    """Steps 1 to 3."""
+    best = ascend(search, first_fit(search))
+    most = DOUBT if search.problem.n_observed > SMALL else CLEAR_CUT
+    clear = search.effort <= 1 and doubt(best.mixtures) <= most and distinct(search, best)
+    return best if clear or _higher(search, best) else explore(search, best)
+
+
+def past_the_ceiling(search: Search, best: Step) -> tuple[Search, Step]:
+    """The search with a higher ceiling, for as long as the classes that come near the default one are clear-cut."""
+    while higher := _higher(search, best):
+        search, search.problem.meter.work = higher, 0.0
+        best = ascend(search, max(Step(best.fit, _mixtures(search, best.fit.state)), first_fit(search), key=value_of))
+    return search, best
+
+
+def _higher(search: Search, best: Step) -> Search | None:
+    """Where classes only cut up a continuum, nearly all would gain from a split, however many there are."""
+    ranges = list(search.ranges)
+    for axis in set(search.open_ended) & set(search.problem.inferred):
+        ranges[axis] = range(
+            ranges[axis][0], min(2 * ranges[axis][-1], search.problem.axes[axis].size, MAX_CLASSES) + 1
+        )
+    pairs = zip(best.mixtures, search.ranges, ranges, strict=True)
+    full = [mix for mix, old, new in pairs if new != old and mix.count > 0.8 * old[-1]]
+    clear_cut = (
+        full and doubt(best.mixtures) < CLEAR_CUT and all(mix.splits[3 * mix.count // 4].gain < 0 for mix in full)
+    )
+    return replace(search, ranges=tuple(ranges)) if clear_cut and not search.problem.meter.late() else None
+
+
+def first_starts(search: Search) -> list[Start]:
+    problem, n_axes = search.problem, len(search.ranges)
+    search.problem.meter.stage = "starting"
+    chooses = max(map(len, search.ranges)) > 1  # then a weak singular value must not be overlooked
+    for size, steps in ((FIRST_RANK, POWER_STEPS + 4 * chooses), (MAX_CLASSES, POWER_STEPS)):
+        wanted = search.allowed([size] * n_axes)
+        embedding = embed(problem, wanted, search.rng, search.ranks, steps)
+        problem.meter.work += POWER_STEPS / 2 * search.sweep_work(wanted)
+        if (rank := embedding.rank) < FIRST_RANK - 1 or dimensions(problem, wanted) == dimensions(
+            problem, search.allowed([MAX_CLASSES] * n_axes)
+        ):
+            break
+    counts = [search.allowed([n] * n_axes) for n in (1.5 * rank + 3, rank + 1, rank / 4 + 2)]
+    return spectral_starts(problem, embedding, counts[: _n_runs(search, counts[0], 16)], search.rng, search.ranks)
+
+
+def first_fit(search: Search) -> Step:
+    return settle(search, first_starts(search), enough=2)
+
+
+def settle(search: Search, starts: Sequence[Start], min_sweeps: int = 0, enough: float = math.inf) -> Step:
+    """The best run from these starts, without its surplus classes."""
+    if (fit := best_of(search, starts, min_sweeps=min_sweeps, enough=enough)) is None:
+        raise FloatingPointError("the ELBO is not a number at any start")
+    return _pruned(search, fit, enough)
+
+
+def _pruned(search: Search, fit: Candidate, enough: float) -> Step:
+    mixtures = _mixtures(search, fit.state)
+    if not (plan := surplus(search, mixtures)):
+        return Step(fit, mixtures)
+    start = made(mixtures, plan)
+    while any(len(own.phi) > counts[-1] for own, counts in zip(start, search.ranges, strict=True)):
+        mixtures = _mixtures(search, search.problem.start(start))
+        search.problem.meter.work += search.sweep_work(fit.state.counts) / 2
+        start = made(mixtures, surplus(search, mixtures))
+    return settle(search, [start], enough=enough)
+
+
+def _mixtures(search: Search, state: State) -> list[Mixture]:
+    return [Mixture(search, state, axis) for axis in range(len(state.axes))]
+
+
+def _better(
+    search: Search, best: Step, starts: Sequence[Start], min_sweeps: int = 0, enough: float = math.inf
+) -> Step | None:
+    bar = best.fit.score + LEAST_GAIN
+    fit = best_of(search, starts, bar, min_sweeps, enough)
+    step = fit and _pruned(search, fit, enough)
+    return step if step and step.fit.score > bar else None
+
+
+def _n_runs(search: Search, counts: Sequence[int], multiple: float = 1.0) -> int:
+    return int(min(CANDIDATES, max(1, multiple * 100_000 / search.memberships(counts))))
+
+
+def ascend(search: Search, best: Step) -> Step:
+    """Make the moves that are predicted to gain, for as long as they do.
+
+    A fit with surplus classes converges slowly, so moves are tried on it long before it has.
+    """
+    sweeps, secured, last_gain = FEW_SWEEPS, None, math.inf
+    while not search.problem.meter.late():
+        search.report("splitting and merging", best.fit.state)
+        fit, mixtures = best
+        if fit.finished:
+            # The ICL can fall as a run converges, and so can any score when an unused class is dropped.
+            if secured and fit.score <= secured.fit.score + LEAST_GAIN:
+                return secured
+            secured = best
+        in_time = search.has_time(fit.state.counts)
+        urgent = last_gain > URGENT * search.problem.stored or (fit.finished and not search.hurried(fit.state.counts))
+        room = max(map(len, search.ranges)) > 1 or any(mix.has_room for mix in mixtures)
+        plans = promising(search, mixtures) if (fit.finished or room) and (in_time or urgent) else []
+        better = None
+        if plans and sum(map(hope_of, plans[0].values())) > 4 * NEAR:
+            better = _better(search, best, [made(mixtures, boldest(search, mixtures, plans[0]))], enough=2)
+        if not better and plans and in_time:
+            starts = [made(mixtures, plan) for plan in plans[: _n_runs(search, fit.state.counts, 4)]]
+            # A move must beat going on without it.
+            better = _better(search, best, starts + [fit.state.members] * (not fit.finished), enough=sweeps)
+        if not better and fit.finished and room and in_time:
+            better = _better(search, best, with_biclusters(search, fit.state), enough=FEW_SWEEPS)
+            better = better or _better(search, best, near_misses(search, mixtures), 2 * FEW_SWEEPS)
+        if better:
+            best, sweeps, last_gain = better, sweeps + (not fit.finished), better.fit.score - fit.score
+        elif not fit.finished:
+            if in_time:
+                sweeps *= 4
+            else:
+                sweeps, last_gain = search.max_sweeps, 0.0
+            best = settle(search, [fit.state.members], enough=sweeps)
+    return best
+
+
+def explore(search: Search, best: Step) -> Step:
+    """Each time that a round finds another optimum, more are likely, so the search goes on for longer."""
+    if all(counts[-1] == 1 for counts in search.ranges):
+        return best
+    n_runs, idle = max(4, _n_runs(search, best.fit.state.counts)), 0
+    patience = 2 if search.problem.n_observed > SMALL else 6
+    while idle < search.effort * patience and search.has_time(best.fit.state.counts):
+        search.report("exploring", best.fit.state)
+        if idle % 3 == 0:
+            other = ascend(
+                search,
+                settle(search, _new_starts(search, best.fit.state.counts, n_runs), 3 * FEW_SWEEPS, 9 * FEW_SWEEPS),
+            )
+        else:
+            mixtures = _mixtures(search, best.fit.state)  # with new random splits
+            starts = [*(perturbed(search, mixtures) for _ in range(n_runs - 1)), annealed(search, best.fit.state)]
+            found = _better(search, best, starts, FEW_SWEEPS)
+            other = ascend(search, found) if found else best
+        change = other.fit.score - best.fit.score
+        patience = min(patience + 4 * (abs(change) > 20 * LEAST_GAIN), 12)
+        idle = 1 if change > 20 * LEAST_GAIN else idle + 1
+        best = other if change > 0 else best
+    return best
+
+
+def _new_starts(search: Search, like: Sequence[int], n_runs: int) -> list[Start]:
+    """Dirichlet and spectral ones. Some have more classes, since weak classes emerge together."""
+    problem, rng = search.problem, search.rng
+    counts = [search.allowed([n * factor + (factor > 1) for n in like]) for factor in (1.0, 2.0, 0.75, 1.25)]
+    counts = [counts[start % len(counts)] for start in range(n_runs // 2)]
+    embedding = embed(problem, counts[1], rng, search.ranks, 3 * POWER_STEPS + 2)  # a weak signal needs more steps
+    problem.meter.work += POWER_STEPS * search.sweep_work(counts[1])
+    starts = [dirichlet_start(problem, own, rng, search.ranks) for own in counts]
+    return [*_borrowed(search, like), *starts, *spectral_starts(problem, embedding, counts, rng, search.ranks)]
+
+
+def _borrowed(search: Search, counts: Sequence[int]) -> list[Start]:
+    """The classes that the families' simpler relatives find, if any has one."""
+
+    def under_relative(table: Table) -> Table:
+        if table.family.relative is None:
+            return table
+        family, _ = table.family.relative().bind(table.data, {})
+        return remade(table, family.posterior if search.problem.has_prior else family.point, table.data)
+
+    if not any(table.family.relative for table in search.problem.tables):
+        return []
+    problem, ranges = search.problem.map(under_relative), tuple([range(n, n + 1) for n in counts])
+    simpler = replace(search, problem=problem, criterion=Criterion(problem), ranges=ranges)
+    return [given_start(search.problem, [axis.phi for axis in ascend(simpler, first_fit(simpler)).fit.state.axes])]
+
+
+def finish(search: Search, best: Step) -> Found:
+    """Fit the class counts next to the chosen ones, and go on from any that is better."""
+    while True:
+        search.report("comparing neighbours", best.fit.state)
+        better, near = _better(search, best, renumbered(best.mixtures)), {}
+        if not (better or search.hurried(best.fit.state.counts) or search.problem.meter.late()):
+            cheap = search.sweep_work(best.fit.state.counts) < CHEAP_SWEEP
+            near = best_at_each_count(search, neighbours(search, best.mixtures, -math.inf if cheap else -NEAR))
+            rivals = [one.state.members for one in near.values() if one.score > best.fit.score + LEAST_GAIN]
+            better = _better(search, best, rivals)
+        if better is None or (better := ascend(search, better)).fit.score <= best.fit.score + LEAST_GAIN:
+            # A higher score belongs to a run with a class that has no members, which is never chosen.
+            lower = {counts: one for counts, one in near.items() if one.score < best.fit.score}
+            return Found(
+                best.fit.state, lower | {best.fit.state.counts: best.fit}, search.hurried(best.fit.state.counts)
+            )
+        best = better
+
+
+def doubt(mixtures: Sequence[Mixture]) -> float:
+    """The expected share of wrong labels among the lines that have cells, on the axis where it is largest."""
+    shares = (
+        float(((1 - mix.members.phi.amax(0)) * (sum(view.line_weights() for view in mix.views) > 0)).mean())
+        for mix in mixtures
+        if mix.count > 1
+    )
+    return max(shares, default=0.0)
+
+
+def distinct(search: Search, best: Step) -> bool:
+    """Whether each class is one whole: no split gains, and no merge comes cheap."""
+    return all(
+        mix.removals
+        and mix.removals[0].gain < -NEAR
+        and mix.splits[0].gain <= search.criterion.chance(mix.axis, mix.state)
+        for mix in best.mixtures
+        if search.ranges[mix.axis][-1] > 1
+    )
