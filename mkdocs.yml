@@ -6,6 +6,7 @@ theme:
 nav:
   - Getting started: index.md
   - Families and options: choosing.md
+  - Groups and markers: groups.md
   - Mixed columns and several tables: tables.md
   - The model: model.md
   - The search: search.md

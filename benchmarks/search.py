@@ -1,6 +1,6 @@
 """How often the default fit finds the best optimum and the true class counts.
 
-python -m benchmarks.search [planted [PROBLEMS_FOR_EACH_FAMILY]] [real DATA_FOLDER]
+python -m benchmarks.search (planted [PROBLEMS_FOR_EACH_FAMILY] | kinds [PROBLEMS [SCALE]] | real DATA_FOLDER)
 """
 
 import sys
@@ -14,6 +14,7 @@ import scipy.io
 from sklearn.metrics import adjusted_rand_score as ari
 
 import pyrobic
+from benchmarks import structures
 from benchmarks.planted import FAMILIES, dense, random_problem
 from benchmarks.timing import show
 
@@ -41,6 +42,7 @@ def one_problem(family, seed):
         "one Dirichlet start": fit(counts, init="dirichlet", max_iter=200)[0].elbo > true.elbo - 1,
         "distinguishable": clear,
         "true counts": float(free.n_classes == counts) if clear else np.nan,
+        "groups are the classes": float(free.n_groups == free.n_classes) if clear else np.nan,
         "noise is 1 x 1": pyrobic.fit(noise.y, family, exposure=noise.exposure).n_classes == (1, 1),
         "free / fixed time": free_seconds / fixed_seconds,
     }
@@ -56,6 +58,19 @@ def planted(n=50):
     summary = groups.mean().assign(**{"problems": groups.size(), "free / fixed time": ratio.median()})
     summary["within 5 times"] = ratio.agg(lambda ratios: (ratios <= 5).mean())
     show("Shares of planted problems (the time is a median)", summary.reset_index())
+
+
+def kinds(n=50, scale=1):
+    rows = []
+    for kind in structures.KINDS + structures.UNSEEN:
+        reached, seconds = [], []
+        for number in range(FIRST_SEED, FIRST_SEED + int(n)):
+            y, family, margins, labels = structures.draw(kind, number, int(scale))
+            true, start = pyrobic.fit(y, family, margins=margins, init=labels), time.process_time()
+            reached.append(pyrobic.fit(y, family, margins=margins).elbo > true.elbo - 1)
+            seconds.append(time.process_time() - start)
+        rows.append({"kind": kind.__name__, "reached": sum(reached), "median s": np.median(seconds)})
+    show(f"Of {n} problems at scale {scale}, those that reach the ELBO of the true labels", rows)
 
 
 def real(folder):
@@ -92,4 +107,4 @@ def real(folder):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pyrobic.FitWarning)
     part, *arguments = sys.argv[1:] or ["planted"]
-    {"planted": planted, "real": real}[part](*arguments)
+    {"planted": planted, "kinds": kinds, "real": real}[part](*arguments)

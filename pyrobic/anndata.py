@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrobic.api.arguments import checked_groups
 from pyrobic.api.fitting import fit
-from pyrobic.api.result import Fit
+from pyrobic.api.result import Fit, with_groups
 from pyrobic.data.containers import as_array, layer_names, main_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name, match_names
@@ -34,6 +35,7 @@ def bicluster(
     obsm: Sequence[str] | str = (),
     exposure: Any = None,
     unlisted: Any = None,
+    n_groups: Any = None,
     key_added: str = "bicluster",
     copy: bool = False,
     **options: Any,
@@ -56,6 +58,9 @@ def bicluster(
         Entries of ``adata.obsm``, such as proteins, to fit as further tables. The main one is then called ``"X"``.
     exposure
         The name of a column of ``adata.obs`` or of a layer, or numbers for the fitted matrix as in ``pyrobic.fit``.
+    n_groups
+        The number of groups of observations, or a pair for observations and variables. It is cut down to the number
+        of classes. By default, the suggested ones.
     key_added
         The key under which the results are stored.
     copy
@@ -67,6 +72,7 @@ def bicluster(
         The copy, if one was asked for.
     """
     _check(adata, key_added)
+    n_groups = checked_groups(n_groups)
     kept = _kept_variables(adata, mask_var)
     if isinstance(exposure, str):
         exposure = _named_exposure(adata, exposure, kept)
@@ -91,6 +97,7 @@ def bicluster(
             exposure = {name: part_of(exposure, groups[name], matrix.shape) for name in counts}
         unlisted = unlisted if isinstance(unlisted, dict) else None  # for the further tables
         result = fit(tables, family, n_classes, exposure=exposure, unlisted=unlisted, **options)
+    result = with_groups(result, n_groups)
     cols = np.full(result.shape[COLS], -1)
     cols[: len(variables)] = variables[np.concatenate(list(groups.values()))]
     target = adata if not copy else adata.to_memory(copy=True) if adata.isbacked else adata.copy()
@@ -104,7 +111,8 @@ def annotate(adata: AnnData, result: Fit, *, key_added: str = "bicluster") -> No
     """Store a fit of some or all of an ``AnnData`` in it.
 
     Under ``key_added``, ``obs`` and ``var`` get the classes, ``obsm`` and ``varm`` get phi, and ``uns`` gets theta and
-    the rest. Observations and variables that were not fitted get missing values.
+    the rest, with the markers if the fit has its data. The groups go under ``key_added + "_group"``. Observations and
+    variables that were not fitted get missing values.
 
     Parameters
     ----------
@@ -186,9 +194,11 @@ def _all_found(names: pd.Index, positions: np.ndarray, what: str) -> np.ndarray:
 def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, np.ndarray]) -> None:
     for side, table in enumerate(("obs", "var")):
         at, inside = positions[side][positions[side] >= 0], positions[side] >= 0
-        codes = np.full(adata.shape[side], -1)
-        codes[at] = result.labels(side)[inside]
-        getattr(adata, table)[key] = pd.Categorical.from_codes(codes, [str(k) for k in range(result.n_classes[side])])
+        codes = np.full((2, adata.shape[side]), -1)
+        codes[:, at] = result.labels(side)[inside], result.grouped(side)[0][inside]
+        classes, groups = (pd.Categorical.from_codes(own, [*map(str, range(result.n_classes[side]))]) for own in codes)
+        getattr(adata, table)[key] = classes
+        getattr(adata, table)[f"{key}_group"] = groups.remove_unused_categories()  # scanpy draws no empty one
         if side == COLS and any(part.model.each and part.shape[COLS] > 1 for part in result.parts):
             adata.varm.pop(key, None)  # it would be variables x variables
             continue
@@ -213,4 +223,16 @@ def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, n
     found: dict[str, Any] = {"params": {}, "tables": tables} if result.several else tables.popitem()[1]
     found["params"] |= {"method": result.method, "seed": result.record.recipe.seed}
     found["n_classes"] = np.array(result.n_classes)
+    found |= {"n_groups": np.array(result.n_groups), "row_tree": result.row_tree}
+    if result.has_data:
+        markers = result.markers()
+        words = markers.columns.intersection(["group", "name", "level", "table"])
+        found["markers"] = markers.assign(**{name: markers[name].map(_text).astype(object) for name in words})
+    for stale in (f"{key}_colors", f"{key}_group_colors", f"dendrogram_{key}", f"dendrogram_{key}_group"):
+        adata.uns.pop(stale, None)  # what scanpy derived from earlier labels
     adata.uns[key] = found | {name: getattr(result, name) for name in ("pi1", "pi2", "elbo", "icl", "converged")}
+
+
+def _text(value: Any) -> str:
+    """HDF5 stores a column of one type only."""
+    return "" if value is None or value != value else str(value)

@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pyrobic.api.arguments import checked_groups
 from pyrobic.api.fitting import fit
+from pyrobic.api.result import with_groups
 from pyrobic.data.columns import as_frame
 from pyrobic.data.containers import is_dask, unpack
 from pyrobic.data.data import Data
@@ -38,7 +40,9 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         ``(J1, J2)`` as in ``pyrobic.fit``, or one number for both. None chooses both.
     n_clusters
         Scikit-learn's name for ``n_classes``. If both are set, this one counts.
-    method, margins, unlisted, prior, criterion, init, effort, max_iter, tol, device
+    n_groups
+        The number of row groups, or a pair for rows and columns, at most that of the classes. None is the suggested.
+    method, margins, unlisted, prior, criterion, init, effort, max_iter, max_time, tol, device
         As in ``pyrobic.fit``.
     options
         A dict of further arguments for ``pyrobic.fit``.
@@ -49,6 +53,8 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
     ----------
     row_labels_, column_labels_
         The class of each row and column.
+    row_groups_, column_groups_, n_groups_
+        The group of each row and column, which is a union of classes; and the numbers of groups.
     rows_, columns_
         Whether each row, and each column, is in each bicluster. Block ``(k, l)`` is bicluster ``k * J2 + l``.
     n_classes_
@@ -74,6 +80,7 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         n_classes: Any = None,
         *,
         n_clusters: Any = None,
+        n_groups: Any = None,
         method: str = "cavi",
         margins: Any = None,
         unlisted: Any = None,
@@ -82,12 +89,14 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         init: Any = "search",
         effort: float = 1.0,
         max_iter: int | None = None,
+        max_time: float | None = None,
         tol: float | None = None,
         device: Any = "cpu",
         options: dict[str, Any] | None = None,
         random_state: Any = None,
     ) -> None:
         self.family, self.n_classes, self.n_clusters = family, n_classes, n_clusters
+        self.n_groups, self.max_time = n_groups, max_time
         self.method, self.margins, self.unlisted, self.prior = method, margins, unlisted, prior
         self.criterion, self.init, self.effort, self.max_iter, self.tol = criterion, init, effort, max_iter, tol
         self.device, self.options, self.random_state = device, options, random_state
@@ -95,15 +104,17 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
     def fit(self, X: Any, y: Any = None, exposure: Any = None) -> Self:
         """Find the classes of ``X``, in which NaN means missing. It may be a dict of tables. ``y`` is ignored."""
         counts = self.n_classes if self.n_clusters is None else self.n_clusters
-        names = ("margins", "unlisted", "prior", "criterion", "init", "effort", "max_iter", "tol", "device")
+        names = ("margins", "unlisted", "prior", "criterion", "init", "effort", "max_iter", "max_time", "tol", "device")
         arguments = {name: getattr(self, name) for name in names}
         arguments |= {"method": self._method(), "exposure": exposure, "seed": self._seed(), "progress": False}
-        self.result_ = fit(
+        n_groups = checked_groups(self.n_groups)
+        result = fit(
             self._checked(X, reset=True),
             self.family,
             (counts, counts) if isinstance(counts, Integral) else counts,
             **arguments | (self.options or {}),
         )
+        self.result_ = with_groups(result, n_groups)
         self.row_labels_, self.column_labels_ = self.result_.row_labels, self.result_.col_labels
         self.n_classes_, self.n_iter_ = self.result_.n_classes, len(self.result_.elbo_trace)
         return self
@@ -120,6 +131,11 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         """The most probable class of each row of ``X``, which may be new."""
         return np.asarray(self.transform(X, exposure)).argmax(1)
 
+    def predict_groups(self, X: Any, exposure: Any = None) -> np.ndarray:
+        """The most probable group of each row of ``X``, which may be new."""
+        phi = np.asarray(self.transform(X, exposure))
+        return self.result_.group_memberships(phi).argmax(1)
+
     def transform(self, X: Any, exposure: Any = None) -> np.ndarray:
         """The probability of each row class for each row of ``X``, (rows, J1)."""
         check_is_fitted(self)
@@ -133,6 +149,21 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         check_is_fitted(self)
         phi, bound = self.result_.classified(self._checked(X, reset=False), exposure, self.unlisted)
         return bound / phi.shape[1]
+
+    @property
+    def row_groups_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.result_.row_groups()
+
+    @property
+    def column_groups_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.result_.col_groups()
+
+    @property
+    def n_groups_(self) -> tuple[int, int]:
+        check_is_fitted(self)
+        return self.result_.n_groups
 
     # These two take J1 * J2 * (m1 + m2) bytes, so they are made only when asked for.
     @property

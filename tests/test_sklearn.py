@@ -103,3 +103,11 @@ def test_without_scikit_learn_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "pyrobic.sklearn")
     with pytest.raises(ImportError, match=r"pyrobic\[sklearn\]"):
         importlib.import_module("pyrobic.sklearn")
+
+
+def test_groups_are_unions_of_the_classes():
+    y = planted("poisson").y
+    model = VariationalBiclustering("poisson", n_groups=2).fit(y)
+    assert model.n_groups_ == (2, 2)
+    assert (len(set(model.row_groups_)), len(set(zip(model.row_labels_, model.row_groups_, strict=True)))) == (2, 3)
+    assert model.predict_groups(y).tolist() == model.row_groups_.tolist()

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import torch
 from matplotlib import pyplot
 from scipy import stats
+from scipy.cluster.hierarchy import leaves_list
 from scipy.special import logsumexp
 
 import pyrobic
@@ -150,7 +151,8 @@ def test_the_report_shows_every_table(name, tmp_path):
 def test_each_table_is_drawn_with_its_rows_in_the_common_order():
     fit = fitted("mixed")
     meshes = [one for one in fit.plot().axes[0].collections if hasattr(one, "get_coordinates")]
-    region = FRAME["region"].iloc[np.argsort(fit.row_labels, kind="stable")].map({"east": 0, "north": 1, "south": 2})
+    order = np.argsort(leaves_list(fit.row_tree).argsort()[fit.row_labels], kind="stable")
+    region = FRAME["region"].iloc[order].map({"east": 0, "north": 1, "south": 2})
     np.testing.assert_array_equal(meshes[2].get_array().filled(np.nan).ravel(), region)
     alone = fit.tables["categorical_1"].plot().axes[0].collections[0]
     np.testing.assert_array_equal(alone.get_array().filled(np.nan).ravel(), region)
@@ -209,7 +211,9 @@ def test_anndata(tmp_path):
     assert ari(z, adata.obs["bicluster"]) == 1
     assert ari([2 if name[0] == "c" else int(name[1:]) % 2 for name in cells], adata.var["bicluster"]) == 1
     assert adata.uns["bicluster"]["tables"]["proteins"]["theta"].shape == (3, 2, 2)
+    assert ari(z, adata.obs["bicluster_group"]) == 1
     adata.write_h5ad(tmp_path / "cells.h5ad")
+    assert set(anndata.read_h5ad(tmp_path / "cells.h5ad").uns["bicluster"]["markers"]["group"]) == {"0", "1", "2"}
 
     adata.layers["hours"] = np.full(adata.shape, 4.0)  # an exposure goes to the counts alone
     options = {"table_key": "kind", "exposure": "hours", "unlisted": {"genes": "zero"}, "effort": 0.1}

@@ -91,6 +91,13 @@ def whole(argument: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def checked_groups(value: Any) -> tuple[int | None, int | None]:
+    """One number is that of the row groups."""
+    pair = value if isinstance(value, tuple | list) and len(value) == 2 else (value, None)
+    rows, cols = (None if count is None else whole("n_groups", count, 1) for count in pair)
+    return rows, cols
+
+
 def number(argument: str, value: Any, above: float | None = None) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf or value == above:
         raise ValueError(

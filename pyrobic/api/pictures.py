@@ -14,12 +14,15 @@ class Pictures:
         self: Any,
         ax: Axes | None = None,
         *,
+        row_annotations: Any = None,
+        col_annotations: Any = None,
+        label: Any = None,
         names: bool | None = None,
         raw: bool = False,
         cmap: Any = None,
         resolution: int | None = None,
     ) -> Figure:
-        """Draw the matrix with its rows and columns sorted by class. Missing cells are grey.
+        """Draw the matrix sorted by class, with its groups and its class trees. Missing cells are grey.
 
         Several tables stand side by side, each with its own colours.
 
@@ -27,6 +30,10 @@ class Pictures:
         ----------
         ax
             Where to draw. By default, in a new figure.
+        row_annotations, col_annotations
+            A Series or a data frame, matched by name. Each of its columns is drawn as a coloured bar.
+        label
+            A few names of rows or columns to point out.
         names
             Whether to name the rows and columns. By default, where the names fit.
         raw
@@ -35,7 +42,8 @@ class Pictures:
             A Matplotlib colour map, or its name.
         resolution
             About the most pixels on each side. Beyond it, a pixel shows the mean of neighbouring cells of one block,
-            or their most common level. By default a side of more than 600 lines gets 300 pixels.
+            or their most common level. By default a side of more than 600 lines gets 300 pixels, and fewer if its
+            counts are sparse.
 
         Returns
         -------
@@ -43,7 +51,28 @@ class Pictures:
         """
         from pyrobic.plots.heatmap import plot_heatmap
 
-        return plot_heatmap(self, ax, names=names, raw=raw, cmap=cmap, resolution=resolution)
+        added = {"row_annotations": row_annotations, "col_annotations": col_annotations, "label": label}
+        return plot_heatmap(self, ax, names=names, raw=raw, cmap=cmap, resolution=resolution, **added)
+
+    def plot_markers(
+        self: Any, ax: Axes | None = None, *, n: int | None = None, k: int | None = None, side: str = "rows"
+    ) -> Figure:
+        """Draw groups against their markers. A dot's colour is the group's mean, and its area the share that shows it.
+
+        Parameters
+        ----------
+        ax
+            Where to draw. By default, in a new figure.
+        n, k, side
+            As in ``markers``. By default, ``n`` gives about 40 markers in all.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from pyrobic.plots.dots import plot_markers
+
+        return plot_markers(self, ax, n=n, k=k, side=side)
 
     def plot_theta(
         self: Any, ax: Axes | None = None, *, parameter: Any = None, mass: float = 0.9, kind: str | None = None

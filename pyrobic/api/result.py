@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pyrobic.api.pictures import Pictures
+from pyrobic.data.storage import COLS, ROWS
 from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.predictor import Predictor
 from pyrobic.results.saving.archive import FilePath
@@ -33,8 +37,25 @@ class Fit(Predictor, Pictures):
     table_type = TableFit
 
     def summary(self) -> Text:
-        """The fit in words: its classes, theta, and notes on anything that needs attention."""
+        """The fit in words: its groups and their markers, theta if it is small, and notes on what needs attention."""
         return summarise(self)
+
+    def regroup(self, rows: int | None = None, cols: int | None = None) -> Fit:
+        """The same fit with these numbers of groups in place of the suggested ones. Nothing is refitted.
+
+        Its summary, tables, pictures and report all use them, and they are saved with it. None keeps a side as it is.
+        """
+        trees, row_groups = dict(self.record.trees), self.class_groups(ROWS, rows)
+        trees[ROWS] = self.tree(ROWS)._replace(suggested=int(row_groups.max()) + 1)
+        if cols is not None:
+            by_table = np.split(self.class_groups(COLS, cols), self.first_classes[1:])
+            counts = [len(set(groups)) for groups in by_table]
+            if sum(counts) > cols:
+                raise ValueError(f"each of the {len(counts)} tables needs a column group, so {cols} are too few")
+            for part, count in zip(self.parts, counts, strict=True):
+                trees[part.axis] = part.tree(COLS)._replace(suggested=count)
+        names = self.record.marker_names if trees[ROWS].suggested == self.n_groups[ROWS] else []
+        return Fit(replace(self.record, trees=trees, marker_names=list(names)), self._data)
 
     def plot_trace(self, ax: Axes | None = None) -> Figure:
         """Draw ``elbo_trace``. For Gibbs, draw the chains of the entry of theta on which they agree least."""
@@ -53,6 +74,7 @@ class Fit(Predictor, Pictures):
 
         The file appears whole or not at all, and replaces any that is there.
         """
+        self.first_markers()  # so that the summary has them without the data
         write_record(self.record, path)
 
     def to_arviz(
@@ -85,3 +107,9 @@ class Fit(Predictor, Pictures):
         from pyrobic.plots.pages import notebook_html
 
         return notebook_html(self)
+
+
+def with_groups(fit: Fit, asked: tuple[int | None, int | None]) -> Fit:
+    """The nearest numbers of groups that the fit allows. They were asked for before its class counts were known."""
+    rows, cols = (n and min(n, most) for n, most in zip(asked, fit.n_classes, strict=True))
+    return fit.regroup(rows, cols and max(cols, len(fit.parts))) if rows or cols else fit

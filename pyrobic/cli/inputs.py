@@ -68,9 +68,23 @@ def read_to_fit(args: Namespace) -> Any:
     return read_data(args.files, args, by_column)
 
 
-def fit_files(args: Namespace) -> pyrobic.Fit:
-    arguments = library_arguments(args, MODEL | FITTING)
-    return pyrobic.fit(read_to_fit(args), args.family, args.classes, **arguments)
+def fit_data(data: Any, args: Namespace) -> pyrobic.Fit:
+    return pyrobic.fit(data, args.family, args.classes, **library_arguments(args, MODEL | FITTING))
+
+
+def read_annotations(args: Namespace, data: Any) -> dict[str, pd.DataFrame]:
+    """The arguments of ``Fit.plot``. They are checked against the data now, so that a mistake wastes no fit."""
+    found = {}
+    for side, name in enumerate(("row_annotations", "col_annotations")):
+        if (path := getattr(args, name)) is not None:
+            from pyrobic.plots.annotations import checked_annotations
+
+            options = {"encoding": args.encoding, "header": True, "row_names": True, "text_levels": True}
+            found[name] = pyrobic.read(path, **options).to_frame().infer_objects().rename(index=unescape)
+            first, *others = (one.index(side) for one in (data.values() if isinstance(data, dict) else [data]))
+            lines = first.append(others) if others else first
+            checked_annotations(lines.unique() if others and not side else lines, side, found[name])
+    return found
 
 
 def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:

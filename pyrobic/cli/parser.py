@@ -34,6 +34,7 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, usage, purpose, add_arguments in (
         ("fit", "FILE --family FAMILY", "fit a matrix; write its classes, a picture and a report", _fit),
+        ("groups", "FIT [FILE] --groups R", "cut a saved fit's classes into other groups, without refitting", _groups),
         ("simulate", "", "write a simulated matrix with known classes", _simulate),
         ("predict", "FIT", "classify new rows or columns, or predict cells, from a saved fit", _predict),
         ("compare", "FILE --family FAMILY --classes RxC", "compare CAVI with stochastic VI", _compare),
@@ -52,10 +53,25 @@ def _fit(parser: ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help=DATA_HELP)
     _add_family(parser, required=True)
     _add_classes(parser)
-    _add_output(parser, "DIR", "the folder for the results (default: %(default)s)", "pyrobic-results")
-    parser.add_argument("--no-report", action="store_true", help="leave out report.html and its diagnostics")
+    _add_results(parser, "pyrobic-results")
     add_flags(parser, "fitting", MODEL | FITTING)
     _add_reading(parser)
+
+
+def _groups(parser: ArgumentParser) -> None:
+    parser.add_argument("fit", metavar="FIT", help=SAVED_HELP)
+    parser.add_argument("files", nargs="*", metavar="FILE", help="the fitted data, which markers and pictures need")
+    _add_results(parser, "pyrobic-groups")
+    _add_reading(parser)
+
+
+def _add_results(parser: ArgumentParser, folder: str) -> None:
+    add, text = parser.add_argument, "the number of row groups, or of row and column groups: 5, 5x8, autox8"
+    add("--groups", type=values.groups, default=(None, None), metavar="R[xC]", help=f"{text} (default: auto)")
+    add("--row-annotations", metavar="FILE", help="a table of row names and values to draw beside the picture")
+    add("--col-annotations", metavar="FILE", help="the same for columns")
+    _add_output(parser, "DIR", "the folder for the results (default: %(default)s)", folder)
+    add("--no-report", action="store_true", help="leave out report.html and its diagnostics")
 
 
 def _simulate(parser: ArgumentParser) -> None:

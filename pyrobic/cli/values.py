@@ -92,3 +92,11 @@ def _number_or_text(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
+
+
+def groups(text: str) -> tuple[int | None, int | None]:
+    match = re.fullmatch(r"(auto|[1-9]\d*)(?:\s*[x,\N{MULTIPLICATION SIGN}]\s*(auto|[1-9]\d*))?", text.strip().lower())
+    if not match:
+        raise ArgumentTypeError(f"must be a number or a pair, such as 5, 5x8 or autox8, not {text!r}")
+    rows, cols = (None if count in (None, "auto") else int(count) for count in match.groups())
+    return rows, cols

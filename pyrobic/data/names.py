@@ -33,3 +33,8 @@ def match_names(have: pd.Index, want: pd.Index, what: str) -> np.ndarray:
         if names.has_duplicates:
             raise ValueError(f"{what} cannot be matched by name: {names[names.duplicated()][0]!r} occurs twice")
     return have.get_indexer(want)
+
+
+def name_text(name: object) -> str:
+    """A line's name as people write it: a tuple without its brackets, and a day without its midnight."""
+    return ", ".join(map(name_text, name)) if isinstance(name, tuple) else str(name).removesuffix(" 00:00:00")

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyrobic.data.names import name_text
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.model.state import facing
-from pyrobic.plots.pages import name_text, number
+from pyrobic.plots.pages import number
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.table import TableEstimates
 
 MEMBERS = 500
-"""The most members listed for each class. With more, a page would take long to open."""
+"""The most members listed for each class, and twenty times as many in all. More would make a page slow."""
 
 TRAITS = 3
 """The most blocks described for each class."""
@@ -62,8 +63,9 @@ def _classes(part: TableEstimates, side: int, traits: list[list[Trait]], first: 
     # Among equally sure members, those with the largest margins are the ones that a reader knows.
     order = np.lexsort((np.zeros(len(sure)) if margins is None else -margins, -sure.round(3), labels))
     classes, table = [], part.name if side == COLS and part.model.suffix else None
+    most = min(MEMBERS, 20 * MEMBERS // part.n_classes[side])
     for k, lines in enumerate(np.split(order, np.cumsum(part.class_sizes(side))[:-1])):
-        members = list(zip(map(name_text, names[lines[:MEMBERS]]), sure[lines[:MEMBERS]].tolist(), strict=True))
+        members = list(zip(map(name_text, names[lines[:most]]), sure[lines[:most]].tolist(), strict=True))
         classes.append(
             Class(first + k, len(lines), sure[lines].mean() if len(lines) else np.nan, members, traits[k], table)
         )

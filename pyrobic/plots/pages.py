@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.summary import SHOWN, facts, headline, notes, table_facts, theta_tables
+from pyrobic.results.summary import SHOWN, SHOWN_GROUPS, facts, group_table, headline, notes, table_facts, theta_tables
 
 COMPONENTS, TABLES = 3, 4
 """The components of each table's theta that a notebook shows, and the tables."""
@@ -31,17 +31,15 @@ def notebook_html(fit: Estimates) -> str:
         for name, table in list(tables.items())[:COMPONENTS]:
             values, heads = table.to_numpy()[:SHOWN, :SHOWN], list(zip(table.columns[:SHOWN], sizes, strict=False))
             blocks.append((f"{part.name}: " * fit.several + name, heads, values, _shades(values)))
-    return render("notebook.html", fit, blocks=blocks, sizes=fit.class_sizes(ROWS)[:SHOWN], cut=cut)
+    grouped = fit.n_groups[ROWS] < fit.n_classes[ROWS]
+    groups = group_table(fit, ROWS)[: SHOWN_GROUPS[ROWS]].to_dict("records") if grouped else []
+    blocks = [] if grouped and cut else blocks
+    return render("notebook.html", fit, groups=groups, blocks=blocks, sizes=fit.class_sizes(ROWS)[:SHOWN], cut=cut)
 
 
 def number(value: float) -> str:
     """Three significant digits, or all those before the point."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
-
-
-def name_text(name: Any) -> str:
-    """A line's name as people write it: a tuple without its brackets, and a day without its midnight."""
-    return ", ".join(map(name_text, name)) if isinstance(name, tuple) else str(name).removesuffix(" 00:00:00")
 
 
 def _shades(values: np.ndarray) -> np.ndarray:

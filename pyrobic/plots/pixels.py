@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ MOST_COUNTERS = 1 << 22
 
 BANDS = 300
 """Pixels on a side: few enough that sparse blocks show as shades. Up to twice as many lines are drawn one by one."""
+
+PIXEL_COUNTS = 25
+"""Counts that a pixel should hold on average. With fewer, chance would hide the blocks, so pixels are made larger."""
 
 CANCELLED = 1e-9
 """A pixel is empty if its missing cells take away all but this share of its weight: the rest is rounding."""
@@ -43,12 +47,16 @@ class Bands(NamedTuple):
         return self.size < len(self.order)
 
 
-def make_bands(labels: np.ndarray, most: int, within: np.ndarray | None = None) -> Bands:
-    """About ``most`` bands, and at least one for each class. A class keeps its order, or is sorted by ``within``."""
+def make_bands(
+    labels: np.ndarray, most: int, within: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> Bands:
+    """About ``most`` bands of equal weight, and at least one for each class, which is sorted by ``within`` if given."""
     order = np.argsort(labels, kind="stable") if within is None else np.lexsort((within, labels))
     step, ends = math.ceil(len(labels) / most), np.cumsum(np.bincount(labels))
-    cuts = [np.linspace(a, b, math.ceil((b - a) / step) + 1) for a, b in zip([0, *ends], ends, strict=False)]
-    edges = np.unique(np.concatenate(cuts).round().astype(np.int64))
+    summed = np.arange(len(labels) + 1.0) if weights is None else np.cumsum([0, *(weights[order] / weights.mean())])
+    bounds = summed[[0, *ends]]
+    cuts = [np.linspace(a, b, math.ceil((b - a) / step) + 1) for a, b in pairwise(bounds)]
+    edges = np.unique(np.interp(np.concatenate(cuts), summed, np.arange(len(summed))).round().astype(np.int64))
     of_line = np.empty(len(labels), np.int64)
     of_line[order] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     return Bands(order, edges, of_line)
@@ -60,9 +68,20 @@ class Pixels:
     def __init__(self, fit: TableEstimates, resolution: int | None) -> None:
         limit = math.isqrt(MOST_COUNTERS // len(fit.levels or [0]))
         most = [min(limit, resolution or (size if size <= 2 * BANDS else BANDS)) for size in fit.shape]
-        self.fit, self.data = fit, fit.cells
-        col_labels = np.zeros(fit.shape[COLS], int) if fit.model.each else fit.col_labels
-        self.bands = (make_bands(fit.row_labels, most[ROWS]), make_bands(col_labels, most[COLS]))
+        self.fit, self.data, profile = fit, fit.cells, fit.cells.profile()
+        bands = []
+        for side, size in enumerate(fit.shape):
+            each = side == COLS and fit.model.each
+            labels = np.zeros(size, int) if each else fit.tree(side).leaves.argsort()[fit.labels(side)]
+            if size > most[side] and fit.family.takes_exposure and not resolution:
+                enough = math.sqrt(profile.mean * profile.observed / PIXEL_COUNTS)
+                most[side] = int(np.clip(enough, BANDS / 5, most[side]))
+                # Tables that share their rows must keep them in one order.
+                margins = fit.line_margins(side) if side or len(fit.record.tables) == 1 else None
+                bands.append(make_bands(labels, most[side], None if margins is None else -margins, margins))
+            else:
+                bands.append(make_bands(labels, most[side]))
+        self.bands = (bands[ROWS], bands[COLS])
         self.shape = (self.bands[ROWS].size, self.bands[COLS].size)
         self.merged = self.bands[ROWS].merged or self.bands[COLS].merged
 

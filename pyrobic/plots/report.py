@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -12,6 +13,8 @@ from matplotlib.figure import Figure
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.plots.classes import describe_classes
 from pyrobic.plots.course import plot_selection, plot_trace
+from pyrobic.plots.dots import MOST_MARKERS, plot_markers
+from pyrobic.plots.groups import describe_groups
 from pyrobic.plots.heatmap import plot_heatmap
 from pyrobic.plots.memberships import plot_memberships
 from pyrobic.plots.pages import render
@@ -26,7 +29,7 @@ PRINT_DPI, PAGE_DPI = 300, 192
 """Dots per inch: what journals ask for, and twice a browser's 96 so that a dense screen stays sharp."""
 
 
-def write_heatmap(fit: Estimates, path: FilePath) -> None:
+def write_heatmap(fit: Estimates, path: FilePath, **options: Any) -> None:
     """Write the picture of ``Fit.plot`` to exactly ``path``, without pyplot or a display.
 
     Parameters
@@ -35,16 +38,20 @@ def write_heatmap(fit: Estimates, path: FilePath) -> None:
         A fit that has its data.
     path
         The file, which appears whole or not at all. A suffix such as ``.pdf`` sets its format, which is otherwise PNG.
+    **options
+        As in ``Fit.plot``, such as ``row_annotations``.
     """
-    figure, suffix = plot_heatmap(fit, offscreen_figure), checked_path(path).suffix[1:].lower()
+    figure, suffix = plot_heatmap(fit, offscreen_figure, **options), checked_path(path).suffix[1:].lower()
     with replacing(path) as file:
         figure.savefig(
             file, format=suffix if suffix in figure.canvas.get_supported_filetypes() else "png", dpi=PRINT_DPI
         )
 
 
-def write_report(fit: Predictor, path: FilePath, title: str = "Biclustering report", *, diagnosis: Any = None) -> None:
-    """Write one self-contained HTML page with the pictures, the classes and the diagnostics.
+def write_report(
+    fit: Predictor, path: FilePath, title: str = "Biclustering report", *, diagnosis: Any = None, **options: Any
+) -> None:
+    """Write one self-contained HTML page with the groups, the pictures, the classes and the diagnostics.
 
     Parameters
     ----------
@@ -56,22 +63,31 @@ def write_report(fit: Predictor, path: FilePath, title: str = "Biclustering repo
         The page's heading.
     diagnosis
         The result of ``pyrobic.diagnose(fit)``, if it is already at hand.
+    **options
+        For the heatmap, as in ``Fit.plot``.
     """
     from pyrobic.diagnostics.verdict import diagnose
 
     plots: dict[str, Callable[..., Figure]] = {
-        "heatmap": plot_heatmap,
+        "heatmap": partial(plot_heatmap, **options),
         "theta": plot_theta,
         "memberships": plot_memberships,
         "trace": plot_trace,
     }
     plots |= {"selection": plot_selection} if len(fit.selection) > 1 else {}
+    groups = [describe_groups(fit, side) for side in (ROWS, COLS)]
+    plots |= (
+        {"markers": plot_markers}
+        if any(group.markers for group in groups[ROWS]) and len(groups[ROWS]) <= MOST_MARKERS
+        else {}
+    )
     page = render(
         "report.html",
         fit,
         title=title,
         version=__version__,
         pictures={name: _embedded(plot(fit, offscreen_figure)) for name, plot in plots.items()},
+        groups=groups,
         classes=[describe_classes(fit, side) for side in (ROWS, COLS)],
         diagnosis=diagnose(fit) if diagnosis is None else diagnosis,
     )

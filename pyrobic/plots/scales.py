@@ -80,12 +80,22 @@ def value_scale(values: np.ndarray, family: BaseFamily, clipped: float = CLIPPED
     return Scale(cmap, norm, ("neither", "min", "max", "both")[int(below) + 2 * int(above)])
 
 
+def ratio_scale(ratios: np.ndarray) -> Scale:
+    """Diverging about 1, in powers of two."""
+    reach = 2 ** np.clip(np.ceil(np.log2(np.nanquantile(ratios, 1 - 3 * CLIPPED).clip(1))), 1, 4)
+    return Scale(colormaps["RdBu_r"], LogNorm(1 / reach, reach, clip=True), "both")
+
+
 def coloured(fit: TableEstimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray, Scale, str]:
     """The pixels' values, their colour scale, and what they mean."""
     if fit.levels is not None:
         return pixels.commonest(), level_scale(fit.levels), "most common level" if pixels.merged else "level"
     adjusted = fit.margins is not None and not raw
     image = pixels.means(adjusted)
+    if adjusted and pixels.merged and fit.family.takes_exposure and len(fit.model.held_margins) == 2:
+        stats = fit.family.point.baseline_stats(fit.centring.stats(fit.blocks.stats)).sum((0, 1))
+        ratios = (image / float(stats[1] / stats[0])).clip(1e-9)
+        return ratios, ratio_scale(ratios), "count over expected, margins taken out"
     label = "value per unit of exposure" if fit.model.had_exposure else "mean value" if pixels.merged else "value"
     label = "standardised " * (fit.model.units is not None and not fit.family.discrete) + label
     label += ", margins taken out" * adjusted
@@ -110,6 +120,9 @@ def label_key(key: Colorbar, scale: Scale, label: str, most_named: int = NAMED_L
     if scale.levels is not None:
         named = range(0, len(scale.levels), -(-len(scale.levels) // most_named))
         key.set_ticks(named, labels=[scale.levels[step] for step in named])
+    elif isinstance(scale.norm, LogNorm) and (reach := scale.norm.vmax or 1.0) * (scale.norm.vmin or 0.0) == 1:
+        key.set_ticks([1 / reach, 1, reach], labels=[f"1/{reach:g}", "1", f"{reach:g}"])
+        key.minorticks_off()
     elif type(scale.norm) in (Normalize, PowerNorm):
         key.locator = MaxNLocator(5, steps=[1, 2, 5, 10])
     key.set_label(label, fontsize=SMALL)

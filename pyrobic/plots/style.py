@@ -11,8 +11,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation, Transform
 
-from pyrobic.plots.pages import name_text
+from pyrobic.data.names import name_text
 
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#882255", "#f0e442")
 """Okabe and Ito's colours and two of Paul Tol's, which stay apart under the common kinds of colour blindness."""
@@ -82,11 +83,22 @@ def figure_of(ax: Axes) -> Figure:
     return figure.figure
 
 
+def inches_from(ax: Any, x: float, y: float) -> Transform:
+    """Coordinates in inches from a corner of the axes, which follow that corner as the layout changes."""
+    return ax.figure.dpi_scale_trans + ScaledTranslation(x, y, ax.transAxes)
+
+
 def colours(n: int) -> list[str]:
     """A colour for each of ``n`` things: distinct hues while they last, and otherwise steps along one scale."""
     if n <= len(PALETTE):
         return list(PALETTE[:n])
     return [to_hex(colormaps["viridis"](step / (n - 1))) for step in range(n)]
+
+
+def distinct_colours(n: int) -> list[str]:
+    """A colour for each of ``n`` things that have no order. Past 20 they repeat."""
+    many = [to_hex(colormaps["tab20"](step)) for step in (*range(0, 20, 2), *range(1, 20, 2))]
+    return list(PALETTE[:n]) if n <= len(PALETTE) else [many[step % 20] for step in range(n)]
 
 
 def tidy(ax: Axes) -> None:

@@ -41,7 +41,7 @@ def length(axis: Axis) -> float:
     return DRAWN * 72 / ax.figure.dpi * (box.width if axis is ax.xaxis else box.height)
 
 
-def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: bool | None) -> bool:
+def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: bool | None, at: Any = None) -> bool:
     """Name each line if ``names`` is true, or if it is None and the names fit. Returns whether they are shown."""
     size = min(SMALL, 0.95 * length(axis) / len(order))
     if not (has_names(fit.names[side]) and size >= SMALLEST if names is None else names):
@@ -49,7 +49,12 @@ def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: 
         return False
     labels = [plain(name) for name in fit.index(side)[order]]
     upright = axis is axis.axes.yaxis or max(map(len, labels)) * 0.75 * size < length(axis) / len(order)
-    axis.set_ticks(np.arange(len(order)) + 0.5, labels, fontsize=max(size, 1.0), rotation=0 if upright else 90)
+    axis.set_ticks(
+        np.arange(len(order)) + 0.5 if at is None else at,
+        labels,
+        fontsize=max(size, 1.0),
+        rotation=0 if upright else 90,
+    )
     axis.set_tick_params(length=0, pad=3)
     return True
 

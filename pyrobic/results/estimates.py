@@ -11,11 +11,11 @@ import pandas as pd
 
 from pyrobic.data.storage import ROWS
 from pyrobic.model.table import inferred_axes
-from pyrobic.results.partition import Partition
+from pyrobic.results.groups import Groups
 from pyrobic.results.prediction import TablePredictor
 
 
-class Estimates(Partition):
+class Estimates(Groups):
     """The attributes and tables of a ``Fit``. With several tables, what belongs to one of them comes as a dict."""
 
     table_type: type[TablePredictor] = TablePredictor
@@ -155,9 +155,9 @@ class Estimates(Partition):
         """The lower and upper ends of a central posterior interval for each entry of ``theta``."""
         return self.by_table(lambda part: part.theta_interval(mass))
 
-    def col_table(self) -> pd.DataFrame:
+    def col_table(self, k: int | None = None) -> pd.DataFrame:
         """One line for each column, as in ``row_table``. With several tables it also names the column's ``table``."""
-        table = super().col_table()
+        table = super().col_table(k)
         return (
             table.assign(table=np.array(list(self.tables), object)[self.record.layout.table_of])
             if self.several

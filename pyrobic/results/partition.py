@@ -51,14 +51,6 @@ class Partition(ABC):
         """The columns' names, or their numbers if they have none."""
         return self.index(COLS).tolist()
 
-    def row_table(self) -> pd.DataFrame:
-        """One line for each row: its ``name``, its ``class`` and the ``probability`` of that class."""
-        return self._line_table(ROWS)
-
-    def col_table(self) -> pd.DataFrame:
-        """One line for each column, as in ``row_table``. With several tables it also names the column's ``table``."""
-        return self._line_table(COLS)
-
     def to_pyro(self) -> tuple[Any, Any]:
         """A new ``BiclusterModel`` and ``MeanFieldGuide`` of all tables, set to the fitted values."""
         if self.record.outcome.overrides and self.record.recipe.model is None:
@@ -95,6 +87,10 @@ class Partition(ABC):
         return isinstance(self.record.tables[0].estimator, Posterior)
 
     @property
+    def has_data(self) -> bool:
+        return self._data is not None
+
+    @property
     def all_data(self) -> tuple[Data, ...]:
         if self._data is None:
             raise ValueError("this needs the data, which a saved fit does not hold: use pyrobic.load(path, data=...)")
@@ -126,10 +122,6 @@ class Partition(ABC):
     def require_posterior(self) -> None:
         if not self.has_prior:
             raise ValueError("a fit with prior=None has point estimates and no posterior for theta: refit with a prior")
-
-    def _line_table(self, side: int) -> pd.DataFrame:
-        names = self.index(side).to_flat_index()
-        return pd.DataFrame({"name": names, "class": self.labels(side), "probability": self.certainty(side)})
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

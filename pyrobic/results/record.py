@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -17,6 +17,7 @@ from pyrobic.model.dataset import standardised
 from pyrobic.model.layout import Layout
 from pyrobic.model.problem import Problem
 from pyrobic.model.table import Table, TableModel
+from pyrobic.results.tree import Tree, class_tree
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Record:
     recipe: Recipe
     outcome: Outcome
     icl: float
+    # These two are filled on first use, or from a file.
+    trees: dict[int, Tree] = field(default_factory=dict)
+    marker_names: list[list[str]] = field(default_factory=list)
+
+    def tree(self, axis: int) -> Tree:
+        if axis not in self.trees:
+            self.trees[axis] = class_tree(self.tables, self.outcome.state, axis)
+        return self.trees[axis]
 
     def problem(self, data: Sequence[Data]) -> Problem:
         """The problem that was fitted. The products are made anew, so that a fit does not hold on to their memory."""

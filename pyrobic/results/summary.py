@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrobic.data.names import name_text
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.model.margins import PRIORS
 from pyrobic.model.problem import side_of
@@ -21,6 +22,9 @@ BY_TOTALS = 0.7
 
 SHOWN = 12
 """Classes shown on each side, components of theta, and tables whose theta is shown."""
+
+SHOWN_GROUPS = (20, 8)
+"""The row groups and the column groups that a summary lists, so that it fits on one screen."""
 
 LISTED, WIDTH = 60, 110
 """The most columns of a table that are named, and the width of that list."""
@@ -98,10 +102,8 @@ def notes(fit: Estimates) -> list[str]:
             which = f"class {empty[0]} is" if len(empty) == 1 else f"classes {', '.join(map(str, empty))} are"
             found.append(f"The {line} {which} empty: this fit uses fewer {line} classes than were asked for.")
         if at_ceiling(fit, axis):
-            found.append(
-                f"The {line} classes reached the ceiling of {part.n_classes[side]}; "
-                "more might fit better, so give n_classes a wider range."
-            )
+            usual = "as is usual on real data" if axis in fit.record.recipe.open_ended else "and more might fit better"
+            found.append(f"The {line} classes reached the ceiling of {part.n_classes[side]}, {usual}.")
         if (share := baseline_share(part, side)) >= BY_TOTALS:
             found.append(
                 f"The {line} classes follow the {line} totals, which make up {share:.0%} of how they differ. "
@@ -146,11 +148,42 @@ def baseline_share(part: TableEstimates, side: int, classes: Any = slice(None)) 
     return float(1 - beyond / whole) if whole > 1e-9 else 0.0
 
 
-def class_table(fit: Estimates, side: int) -> pd.DataFrame:
-    sizes = fit.class_sizes(side)
-    certainty = np.bincount(fit.labels(side), fit.certainty(side), len(sizes)) / np.where(sizes, sizes, np.nan)
-    table = {f"{LINES[side]}s": sizes, "proportion": fit.pi2 if side else fit.pi1, "certainty": certainty}
-    return pd.DataFrame(table).rename_axis(columns=f"{LINES[side]} class")
+def group_table(fit: Estimates, side: int) -> pd.DataFrame:
+    """Each suggested group's size and certainty, and the first markers of a row group or members of a column group."""
+    (labels, sure), n_classes = fit.grouped(side), np.bincount(fit.class_groups(side))
+    sizes, plain = np.bincount(labels, minlength=len(n_classes)), n_classes.max() == 1
+    table: dict[str, Any] = {f"{LINES[side]}s": sizes}
+    table |= {"proportion": fit.pi2 if side else fit.pi1} if plain else {"classes": n_classes}
+    table["certainty"] = np.bincount(labels, sure, len(sizes)) / np.where(sizes, sizes, np.nan)
+    if side == COLS:
+        table["members"] = [list(map(name_text, fit.index(COLS)[own[:SHOWN]])) for own in members(fit, COLS)]
+    elif any(markers := fit.first_markers()):
+        table["markers"] = markers
+    return pd.DataFrame(table).rename_axis(columns=f"{LINES[side]} {'class' if plain else 'group'}")
+
+
+def members(fit: Estimates, side: int) -> list[np.ndarray]:
+    """The lines of each suggested group, the surest first. Among equals, large margins are better known."""
+    labels, sure = fit.grouped(side)
+    own = [np.zeros(part.shape[side]) if (one := part.line_margins(side)) is None else one for part in fit.parts]
+    order = np.lexsort((-(fit.by_column(own) if side else own[0]), -sure.round(2), labels))
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=fit.n_groups[side]))[:-1])
+
+
+def _group_lines(table: pd.DataFrame, most: int) -> str:
+    words = table.pop(table.columns[-1]) if table.columns[-1] in ("markers", "members") else None
+    lines = table[:most].to_string(float_format="{:.3f}".format, na_rep="-").splitlines()
+    if words is not None:
+        texts = [str(words.name), *(_within(names, WIDTH - len(lines[0]) - 2) for names in words[:most])]
+        lines = [f"{line}  {text}".rstrip() for line, text in zip(lines, texts, strict=True)]
+    return "\n".join(lines + [f"... and {len(table) - most} more"] * (len(table) > most))
+
+
+def _within(names: list[str], width: int) -> str:
+    """As many of the names as fit on one line."""
+    names = [" ".join(name.split()) for name in names]
+    count = int((np.cumsum([len(name) + 2 for name in names]) <= width + 2).sum())
+    return ", ".join(names[: max(count, 1)])[:width]
 
 
 def class_names(part: TableEstimates, first: int = 0) -> pd.Index:
@@ -176,8 +209,9 @@ def summarise(fit: Estimates) -> Text:
         lines = (textwrap.fill(f"  {name}: {text}", WIDTH, subsequent_indent=" " * 6) for name, text in tables.items())
         parts.append("\n".join(["tables", *lines]))
     sides = [ROWS] if all(part.model.each for part in fit.parts) else [ROWS, COLS]
-    parts += [shown(class_table(fit, side), "{:.3f}") for side in sides]
-    for part, first in zip(fit.parts[:SHOWN], fit.first_classes, strict=False):
+    parts += [_group_lines(group_table(fit, side), SHOWN_GROUPS[side]) for side in sides]
+    small = max(fit.state.counts) <= SHOWN
+    for part, first in zip(fit.parts[:SHOWN] if small else (), fit.first_classes, strict=False):
         if not (fit.several or part.model.each):
             across = "(row classes down, column classes across)"
             parts += [f"theta: {name} {across}\n{shown(one, '{:.4g}')}" for name, one in theta_tables(part).items()]
@@ -187,6 +221,8 @@ def summarise(fit: Estimates) -> Text:
         down = ("columns" if part.model.each else "column classes") + " down, row classes across"
         title = f"theta{f' of {part.name}' * fit.several}{' in standard units' * part.in_standard_units} ({down})"
         parts.append(f"{title}\n{shown(table, '{:.4g}', 4 * SHOWN)}")
-    if len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):
+    if not small:
+        parts.append("Groups are unions of classes. See markers() for what they are, and block_table() for theta.")
+    elif len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):
         parts.append("This is part of theta: block_table() has all of it.")
-    return Text("\n\n".join(parts + [f"Note: {note}" for note in notes(fit)]))
+    return Text("\n\n".join([*parts, "\n".join(f"Note: {note}" for note in notes(fit))]).rstrip())

@@ -19,11 +19,12 @@ from pyrobic.model.dataset import standardised
 from pyrobic.model.state import Blocks
 from pyrobic.model.table import axis_site
 from pyrobic.results.centring import Centring, find_centring
-from pyrobic.results.partition import Partition, as_array
+from pyrobic.results.groups import Groups
+from pyrobic.results.partition import as_array
 from pyrobic.results.record import Record
 
 
-class TableEstimates(Partition):
+class TableEstimates(Groups):
     def __init__(self, record: Record, data: tuple[Data, ...] | None, number: int) -> None:
         super().__init__(record, data)
         self.model, self.axis = record.tables[number], number + 1
@@ -138,6 +139,10 @@ class TableEstimates(Partition):
     @property
     def col_certainty(self) -> np.ndarray:
         return np.ones(self.shape[COLS]) if self.model.each else self.phi2.max(1)
+
+    @property
+    def parts(self) -> list[Any]:
+        return [self]
 
     @property
     def blocks(self) -> Blocks:

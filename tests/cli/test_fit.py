@@ -10,7 +10,7 @@ import pyrobic
 from tests.helpers import ari, shared, truth
 
 OUT = Path("pyrobic-results")
-FILES = {"rows.csv", "cols.csv", "blocks.csv", "heatmap.png", "report.html", "fit.pyrobic"}
+FILES = {"rows.csv", "cols.csv", "blocks.csv", "markers.csv", "heatmap.png", "report.html", "fit.pyrobic"}
 TINY = "name,a,b\nann,1,0\nbo,0,1\ncy,1,0\n"
 QUICK = "--family bernoulli --classes 2x2 --no-report"
 
@@ -25,7 +25,7 @@ def test_the_quick_start_finds_the_planted_classes(example):
     assert {path.name for path in (example / OUT).iterdir()} == FILES
     for side in ("rows", "cols"):
         found, planted = pd.read_csv(example / OUT / f"{side}.csv"), pd.read_csv(example / f"example_{side}.csv")
-        assert list(found.columns) == ["name", "class", "probability"]
+        assert list(found.columns) == ["name", "class", "probability", "group", "group_probability"]
         assert found["name"].equals(planted["name"])
         assert ari(found["class"], planted["class"]) == 1
     assert (example / OUT / "heatmap.png").read_bytes().startswith(b"\x89PNG")
@@ -116,3 +116,29 @@ def test_a_progress_bar_goes_to_standard_error(run, tiny):
 def test_results_are_readable_by_others(run, tiny):
     run(tiny)
     assert np.unique([os.stat(path).st_mode for path in (*OUT.iterdir(), "tiny.csv")]).size == 1
+
+
+def test_groups_are_written_and_a_saved_fit_is_cut_again(run):
+    run("simulate --classes 4x2 --truth")
+    classes = pd.read_csv("example_rows.csv")
+    classes[::-1].to_csv("notes.csv", sep=";", index=False)
+    outcome = run("fit example.csv --family bernoulli --groups 2 --row-annotations notes.csv --no-report")
+    assert outcome.status == 0, outcome.err
+    assert pd.read_csv(OUT / "rows.csv").groupby("class")["group"].agg(["nunique", "max"]).max().tolist() == [1, 1]
+    assert set(pd.read_csv(OUT / "markers.csv")["group"]) == {0, 1}
+
+    assert run(f"groups {OUT} --groups 4 -o four").status == 0
+    assert ari(classes.iloc[:, 1], pd.read_csv("four/rows.csv")["group"]) == 1
+    assert not Path("four/markers.csv").exists()
+    assert run(f"groups {OUT} example.csv --groups 3x1 -o three --no-report").status == 0
+    assert set(pd.read_csv("three/markers.csv")["group"]) == {0, 1, 2}
+    assert set(run("predict three --new-rows example.csv").table["group"]) == {0, 1, 2}
+    assert "from 1 to the fit's 4 row classes" in run(f"groups {OUT} --groups 9").err
+
+
+def test_too_many_groups_lose_no_fit_and_wrong_annotations_waste_none(run, tiny, monkeypatch):
+    outcome = run(f"{tiny} --groups 9")
+    assert (outcome.status, "it has 2 x 2 groups" in outcome.err) == (0, True)
+    Path("notes.csv").write_text("name,kind\nx,a\ny,b\n")
+    monkeypatch.delattr("pyrobic.cli.commands.fit.fit_data")
+    assert "names no row" in run(f"{tiny} --row-annotations notes.csv --overwrite").err

@@ -8,6 +8,7 @@ from matplotlib import pyplot as plt
 from matplotlib.colors import LogNorm, Normalize, PowerNorm, to_hex
 from matplotlib.figure import Figure
 from scipy import stats
+from scipy.cluster.hierarchy import leaves_list
 
 import pyrobic
 from pyrobic.plots.style import MISSING
@@ -90,9 +91,9 @@ fit.plot_trace()"""
 
 def test_the_heatmap_is_the_matrix_sorted_by_class(votes):
     ax = votes.plot().axes[0]
-    table = votes.data.to_frame().iloc[
-        np.argsort(votes.row_labels, stable=True), np.argsort(votes.col_labels, stable=True)
-    ]
+    pairs = (votes.row_tree, votes.row_labels), (votes.col_tree, votes.col_labels)
+    rows, cols = (np.argsort(leaves_list(tree).argsort()[labels], stable=True) for tree, labels in pairs)
+    table = votes.data.to_frame().iloc[rows, cols]
     mesh = ax.collections[0]
     np.testing.assert_array_equal(mesh.get_array().filled(np.nan), table)
     assert [label.get_text() for label in ax.get_xticklabels()] == list(table)

@@ -64,7 +64,7 @@ def test_a_browser_shows_the_pictures_and_the_names_as_text(fit, report, tmp_pat
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
     assert (seen["title"], seen["heading"], seen["bold"], seen["overflow"]) == ("<b>visits</b>", "<b>visits</b>", 0, 0)
     assert sorted(seen["members"]) == sorted(fit.row_names + fit.col_names)
-    assert [width > 500 for width in seen["images"]] == [True] * 5
+    assert [width > 500 for width in seen["images"]] == [True] * 6
 
 
 def test_a_report_tells_of_empty_classes_long_classes_and_failed_checks(tmp_path, monkeypatch):

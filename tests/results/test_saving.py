@@ -119,6 +119,7 @@ def test_a_loaded_fit_has_all_the_state_and_gives_the_same_answers(name, path):
 def test_some_case_sets_each_field_that_has_a_default(kind):
     """A new field that the schema forgets would otherwise come back as its default, unnoticed."""
     records = [fitted(name).record for name in CASES]
+    fitted("bernoulli").summary()  # fills the fields that are made on first use
     parts = [part for r in records for part in (r, r.recipe, r.outcome) if isinstance(part, kind)]
     for field in dataclasses.fields(kind):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, given
-from pyrobic.cli.inputs import fit_files, is_saved_fit, load_fit, read_for
+from pyrobic.cli.inputs import fit_data, is_saved_fit, load_fit, read_for, read_to_fit
 from pyrobic.cli.parser import UsageError
 from pyrobic.cli.wording import with_flags
 from pyrobic.results.summary import headline
@@ -26,7 +26,7 @@ def _fit(args: Namespace) -> pyrobic.Fit:
     if not files or not (args.family is None or is_saved_fit(saved)):
         if args.family is None:
             raise UsageError("give a data file with --family, or a saved fit followed by its data file")
-        return fit_files(args)
+        return fit_data(read_to_fit(args), args)
     if ignored := sorted(given(args, MODEL | FITTING | {"family": {}, "classes": {}}).keys() - {"seed"}):
         raise UsageError(f"--{ignored[0].replace('_', '-')} does not apply to a saved fit")
     return load_fit(saved, read_for(load_fit(saved), files, args))

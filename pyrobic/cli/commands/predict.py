@@ -45,16 +45,18 @@ def _predictions(args: Namespace) -> pd.DataFrame:
     if args.new_rows is not None:
         new = {args.table: read_data(args.new_rows, args, True)} if args.table else read_for(fit, args.new_rows, args)
         first = next(iter(split_like(fit.record, new, None, None).values()))
-        return _membership_table(first.row_names, fit.classify_rows(new))
+        return _membership_table(fit, "rows", first.row_names, fit.classify_rows(new))
     if fit.several and not args.table:
         raise UsageError(f"say with --table which table the new columns belong to: {', '.join(fit.tables)}")
     new = read_data([args.new_cols], args)
-    return _membership_table(new.col_names, (fit.tables[args.table] if args.table else fit).classify_cols(new))
+    part = fit.tables[args.table] if args.table else fit
+    return _membership_table(part, "cols", new.col_names, part.classify_cols(new))
 
 
-def _membership_table(names: list[str], phi: np.ndarray) -> pd.DataFrame:
+def _membership_table(fit: Any, side: str, names: list[str], phi: np.ndarray) -> pd.DataFrame:
     table = pd.DataFrame({"name": names, "class": phi.argmax(1), "probability": phi.max(1)})
-    return table.join(pd.DataFrame(phi).add_prefix("probability_"))
+    table, groups = table.join(pd.DataFrame(phi).add_prefix("probability_")), fit.group_memberships(phi, side=side)
+    return table.assign(group=groups.argmax(1), group_probability=groups.max(1))
 
 
 def _cell_table(fit: Any, args: Namespace) -> pd.DataFrame:

@@ -40,6 +40,8 @@ def from_version_1(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
         else:
             moved["tables/0/blocks/residual" if name == "result/residual" else name] = array
     return document | {
+        "n_groups": {},  # the trees are made on first use
+        "markers": [],
         "options": old["options"] | {"max_time": None, "rough_tol": None, "open_ended": []},
         "result": old["result"] | {"cut_short": False},
     }, moved

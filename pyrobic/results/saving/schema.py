@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from torch import from_numpy
 
-from pyrobic.data.storage import ROWS
+from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.estimators import Estimator, Posterior
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
 from pyrobic.model.layout import Layout
 from pyrobic.model.state import AxisState, Members, State
+from pyrobic.model.table import inferred_axes
 from pyrobic.results.record import Record
 from pyrobic.results.saving.archive import Arrays, FilePath, damage_reported, read_archive, write_archive
 from pyrobic.results.saving.family import given_for, read_family, same_likelihood, unbound_family
@@ -32,6 +33,7 @@ from pyrobic.results.saving.tables import (
     write_axis,
     write_table,
 )
+from pyrobic.results.tree import Tree
 
 OPTIONS = ["method", "start", "criterion", "effort", "max_iter", "tol", "seed"]
 OPTIONS += ["update_order", "step_size", "loss", "chains", "draws", "max_time", "rough_tol", "open_ended"]
@@ -47,6 +49,7 @@ def write_record(record: Record, path: FilePath) -> None:
     """Write everything but the code of a user's family, model and autoguide."""
     (result, arrays), (rows, own) = _write_outcome(record.outcome), write_axis(record, ROWS)
     tables = [write_table(record, table) for table in record.tables]
+    trees = {axis: record.tree(axis) for axis in sorted({*inferred_axes(record.tables), *record.trees})}
     document = {
         "has_prior": isinstance(record.tables[0].estimator, Posterior),
         "by_column": record.layout.by_column,
@@ -54,7 +57,10 @@ def write_record(record: Record, path: FilePath) -> None:
         "tables": [table for table, _ in tables],
         "options": _write_recipe(record.recipe),
         "result": result,
+        "n_groups": {str(axis): tree.suggested for axis, tree in trees.items()},
+        "markers": record.marker_names,
     }
+    arrays |= {f"trees/{axis}": tree.linkage for axis, tree in trees.items()}
     arrays |= into("rows", own) | {"result/icl": np.array(record.icl)}
     for number, (_, own) in enumerate(tables):
         arrays |= into(f"tables/{number}", own)
@@ -109,6 +115,8 @@ def _read_record(document: dict[str, Any], arrays: Arrays, estimators: list[Esti
         recipe=recipe,
         outcome=_read_outcome(document["result"], arrays, state),
         icl=float(arrays["result/icl"]),
+        trees={int(axis): Tree(arrays[f"trees/{axis}"], int(n)) for axis, n in document["n_groups"].items()},
+        marker_names=[list(map(str, names)) for names in document["markers"]],
     )
     _check_shapes(record)
     return record
@@ -116,6 +124,11 @@ def _read_record(document: dict[str, Any], arrays: Arrays, estimators: list[Esti
 
 def _check_shapes(record: Record) -> None:
     state, layout = record.outcome.state, record.layout
+    for axis, (linkage, suggested) in record.trees.items():
+        count = state.blocks_on(axis)[0].stats.shape[min(axis, COLS)]
+        joined = sorted(linkage[:, :2].ravel()) == list(range(2 * count - 2))
+        if not (joined and linkage.shape[1] == 4 and 1 <= suggested <= count):
+            raise ValueError("a tree does not fit its classes")
     for table, blocks in zip(record.tables, state.blocks, strict=True):
         for side, (axis, names) in enumerate(
             zip(table.axes, (layout.row_names, layout.col_names[table.number]), strict=True)

@@ -1,0 +1,189 @@
+"""The class tree, which joins the classes of an axis two at a time, and the groups that a cut through it leaves.
+
+A class is a point: how its blocks depart from the average class's. Ward's method joins those points.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pyrobic.data.storage import COLS, LINES, ROWS
+from pyrobic.limits import MAX_CLASSES
+from pyrobic.model.problem import side_of
+from pyrobic.model.state import State, facing
+from pyrobic.model.table import TableModel
+from pyrobic.results.centring import find_centring
+
+DIRECTION = 0.75
+"""A point is divided by this power of its length, so that pure and diluted forms of one pattern lie together.
+
+At 1 only the direction would count, and classes that differ along a single scale would lose their order.
+"""
+
+MOST_GROUPS = 30
+"""The most groups that are suggested, unless the classes are beyond doubt."""
+
+NEARLY = 0.95
+"""The finest cut is suggested whose silhouette is at least this share of the best."""
+
+CLEAR, CERTAIN = 0.05, 0.002
+"""Shares of the labels that are expected to be wrong."""
+
+ORDERED_CLASSES = 128
+"""Up to this many classes, branches are turned so that neighbouring leaves are alike."""
+
+
+class Tree(NamedTuple):
+    linkage: np.ndarray  # (classes - 1, 4), as SciPy has it
+    suggested: int  # the number of groups
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.linkage) + 1
+
+    @property
+    def leaves(self) -> np.ndarray:
+        """The classes in the order in which the tree is drawn."""
+        return np.array(_branches(self.linkage, 1)[0])
+
+    def cut(self, k: Any, sizes: np.ndarray, side: int) -> np.ndarray:
+        """The group of each class. Groups are numbered by falling size, unless they are the classes themselves."""
+        k = self.suggested if k is None else k
+        if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= self.n_classes:
+            raise ValueError(
+                f"k must be a whole number from 1 to the fit's {self.n_classes} {LINES[side]} classes, not {k!r}"
+            )
+        groups = np.arange(self.n_classes)
+        if k < self.n_classes:
+            branches = sorted(_branches(self.linkage, int(k)), key=lambda own: (-sizes[own].sum(), min(own)))
+            for group, classes in enumerate(branches):
+                groups[classes] = group
+        return groups
+
+
+def _branches(linkage: np.ndarray, k: int) -> list[list[int]]:
+    """The classes on each of the ``k`` branches that the last joins would unite."""
+    count = len(linkage) + 1
+    branches = {leaf: [leaf] for leaf in range(count)}
+    for node, (left, right) in enumerate(linkage[: count - k, :2].astype(int).tolist(), count):
+        branches[node] = branches.pop(left) + branches.pop(right)
+    return list(branches.values())
+
+
+def class_tree(tables: Sequence[TableModel], state: State, axis: int) -> Tree:
+    own = tables if axis == ROWS else tables[axis - 1 : axis]
+    each = axis != ROWS and own[0].each
+    sizes = np.ones(state.blocks[axis - 1].stats.shape[COLS]) if each else state.axes[axis].phi.sum(1).numpy() + 1e-9
+    if len(sizes) > MAX_CLASSES:
+        raise ValueError(f"each of {len(sizes):,} columns is a class here, and a tree holds at most {MAX_CLASSES:,}")
+    if len(sizes) == 1:
+        return Tree(np.empty((0, 4)), 1)
+    gram = sum(_inner_products(table, state, side_of(axis), sizes) for table in own)
+    squares, axes = np.linalg.eigh(gram)
+    points = axes * np.sqrt(squares.clip(0))
+    points /= np.linalg.norm(points, axis=1, keepdims=True) ** DIRECTION + 1e-100
+    linkage, distances = _ward(points, sizes)
+    if each or len(sizes) <= _most_classes(state, axis):
+        return Tree(linkage, len(sizes) if each else int((sizes > 1e-3).sum()))
+    counts = range(2, min(len(sizes), MOST_GROUPS + 1))
+    scores = np.array([_silhouette(distances, sizes, _branches(linkage, k)) for k in counts])
+    return Tree(linkage, counts[np.flatnonzero(scores >= min(scores.max(), NEARLY * scores.max()))[-1]])
+
+
+def _inner_products(table: TableModel, state: State, side: int, sizes: np.ndarray) -> np.ndarray:
+    """Those that make two classes' squared distance the symmetric Kullback-Leibler divergence of their cells.
+
+    A class of the other side counts by the geometric mean of its lines and its weight, so that neither a few heavy
+    lines nor many light ones decide.
+    """
+    blocks, point = state.blocks[table.number], table.family.point.for_search()
+    stats = facing(side, find_centring(table, state, table.estimator.theta(blocks.params)).stats(blocks.stats))
+    whole = stats.sum(0)
+    weights = whole[:, 0].clamp_min(1e-100)
+    stats = stats + whole / weights[:, None]  # one average cell stands in where a block has few
+    means, eta = stats / stats[..., :1].clamp_min(1e-100), point.eta(point.update(stats))
+    lines = 1.0 if table.each and side == ROWS else state.axes[table.axes[1 - side]].phi.sum(1)
+    shares = (weights * lines).sqrt()
+    shares *= weights.sum() / shares.sum()
+    average = torch.tensor(sizes / sizes.sum())
+    means, eta = ((part - torch.tensordot(average, part, 1))[..., 1:] for part in (means, eta))
+    products = ((eta * shares[:, None]).flatten(1) @ means.flatten(1).T).nan_to_num(0.0, 0.0, 0.0).numpy()
+    return (products + products.T) / 2
+
+
+def _ward(points: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The linkage, and the points' distances. SciPy's own cannot give the points weights."""
+    from scipy.cluster.hierarchy import optimal_leaf_ordering
+    from scipy.spatial.distance import pdist, squareform
+
+    count, distances = len(sizes), squareform(condensed := pdist(points))
+    n, nodes, leaves = sizes / sizes.sum(), list(range(count)), np.ones(count)
+    costs = np.outer(n, n) / np.add.outer(n, n) * distances**2 + np.diag(np.full(count, np.inf))
+    joins = []
+    for node in range(count, 2 * count - 1):
+        a, b = divmod(int(costs.argmin()), count)
+        joins.append([nodes[a], nodes[b], np.sqrt(max(costs[a, b], 0.0)), leaves[a] + leaves[b]])
+        # The update of Lance and Williams.
+        costs[a] = costs[:, a] = ((n[a] + n) * costs[a] + (n[b] + n) * costs[b] - n * costs[a, b]) / (n[a] + n[b] + n)
+        costs[b] = costs[:, b] = np.inf
+        nodes[a], n[a], leaves[a] = node, n[a] + n[b], leaves[a] + leaves[b]
+    linkage = np.array(joins)
+    linkage[:, 2] = np.maximum.accumulate(linkage[:, 2]) / (linkage[-1, 2] or 1.0)
+    linkage = optimal_leaf_ordering(linkage, condensed) if 2 < count <= ORDERED_CLASSES else linkage
+    order = _branches(linkage, 1)[0]
+    return linkage[:, [1, 0, 2, 3]] if order[0] > order[-1] else linkage, distances
+
+
+def _most_classes(state: State, axis: int) -> int:
+    """How many classes may stand as groups of their own: the clearer the labels, the more."""
+    doubts = [float(_doubt(own.phi)) for own in state.axes]
+    if max(doubts) < CERTAIN:
+        return MAX_CLASSES
+    return 20 if max(doubts) < CLEAR else 8 if doubts[axis] < CLEAR else 3
+
+
+def _doubt(phi: torch.Tensor) -> torch.Tensor:
+    return 1 - phi.amax(0).mean()
+
+
+def _silhouette(distances: np.ndarray, sizes: np.ndarray, branches: list[list[int]]) -> float:
+    """The mean over the lines, each standing at its class. A class that is a group by itself counts as 0."""
+    total = 0.0
+    sums = np.stack([distances[:, own] @ sizes[own] for own in branches], 1)
+    means = sums / [sizes[own].sum() for own in branches]
+    for group, own in enumerate(branches):
+        if len(own) > 1:
+            within = sums[own, group] / (sizes[own].sum() - sizes[own]).clip(1e-100)
+            nearest = np.delete(means[own], group, 1).min(1)
+            total += sizes[own] @ ((nearest - within) / np.maximum(within, nearest).clip(1e-100))
+    return total / sizes.sum()
+
+
+def joined(trees: Sequence[Tree]) -> Tree:
+    """One tree over the classes of several, numbered through them. Its suggested cut is each of theirs."""
+    if len(trees) == 1:
+        return trees[0]
+    joins = []
+    for number, (linkage, suggested) in enumerate(trees):
+        heights, made = (
+            np.r_[0.0, linkage[:, 2] + 1e-9 * np.arange(1, len(linkage) + 1), 2.0],
+            len(linkage) + 1 - suggested,
+        )
+        heights = np.interp(heights[1:-1], [0.0, heights[made : made + 2].mean(), 2.0], [0.0, 0.4, 1.0])
+        joins += [(height, number, at) for at, height in enumerate(heights)]
+    firsts = np.cumsum([0, *(tree.n_classes for tree in trees)])
+    nodes, rows = [list(range(first, first + tree.n_classes)) for first, tree in zip(firsts, trees, strict=False)], []
+    for node, (height, number, at) in enumerate(sorted(joins), firsts[-1]):
+        left, right, _, size = trees[number].linkage[at]
+        rows.append([nodes[number][int(left)], nodes[number][int(right)], height, size])
+        nodes[number].append(node)
+    root = nodes[0][-1]
+    for number in range(1, len(trees)):
+        rows.append([root, nodes[number][-1], 1.0, firsts[number + 1]])
+        root = firsts[-1] + len(rows) - 1
+    return Tree(np.array(rows, float), sum(tree.suggested for tree in trees))
