@@ -16,9 +16,11 @@ from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search import steps
 from pyrobic.inference.search.context import Found, Search
 from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.moves import NEAR
 from pyrobic.inference.search.steps import Step
 from pyrobic.inference.starts import Start, align
 from pyrobic.inference.threads import threads_for
+from pyrobic.limits import FREE_CLASSES
 from pyrobic.model.problem import Problem, remade
 from pyrobic.model.state import State
 from pyrobic.model.table import Table
@@ -85,6 +87,9 @@ def _coarse_to_fine(whole: Search) -> Step:
             return steps.run(whole)
         lines = [_some_lines(whole, axis, size) for axis, size in enumerate(sizes)]
         if state := _searched(whole, lines):
+            if any(state.counts[axis] == whole.ranges[axis][-1] >= FREE_CLASSES for axis in whole.open_ended):
+                problem.meter.work = whole.allowance  # there is no room for a class that the submatrix missed
+                return steps.settle(whole, [_extended(problem, lines, state)])
             best = steps.ascend(whole, steps.settle(whole, [_extended(problem, lines, state)], enough=2))
             forced = [mix for mix in best.mixtures if 1 < mix.count == whole.ranges[mix.axis][0]]
             unused = any(mix.removals[0].gain > 0 for mix in forced)  # of the classes that were asked for
@@ -116,7 +121,9 @@ def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
         best = steps.ascend(search, steps.first_fit(search))
         counts = best.fit.state.counts
         crowded = any(cut[mix.axis] and mix.sizes.quantile(0.5) < LINES_IN_CLASS / 3 for mix in best.mixtures)
-        failed = max(counts) == 1 or crowded or steps.doubt([best.mixtures[axis] for axis in shortened]) > DOUBT
+        # Where most classes would gain from a split, as on real data, some lines stay in doubt however many are read.
+        rich = all(mix.splits[mix.count // 2].gain > NEAR for mix in best.mixtures if mix.count > 1)
+        failed = max(counts) == 1 or crowded or (steps.doubt([best.mixtures[axis] for axis in shortened]) > DOUBT and not rich)
         best = best if failed or steps.distinct(search, best) else steps.explore(search, best)
         problem.meter.work = work
     return None if failed and not problem.meter.late() else best.fit.state

@@ -17,8 +17,11 @@ from pyrobic.model.state import State
 SECONDS = {"table": 3e-4, "block": 4e-7, "membership": 2.4e-8, "cell": 5e-10}
 """About what one core takes in a sweep for each of these. A cell takes that again for every eight classes."""
 
-ALLOWANCE = {"least": 1.0, "cell": 1.3e-6}
-"""The seconds of such work after which a search tries nothing optional: at least, and for each stored cell."""
+ALLOWANCE = {"least": 1.0, "cell": 1.3e-6, "ample": 15.0}
+"""The seconds of such work after which a search tries nothing optional: at least, and for each stored cell.
+
+Past an ample number, further cells add only a tenth as much, since a submatrix has then been searched first.
+"""
 
 
 CHEAP_SWEEP = 3e-3
@@ -71,7 +74,8 @@ class Search:
 
     @property
     def allowance(self) -> float:
-        return self.effort * max(ALLOWANCE["least"], ALLOWANCE["cell"] * self.problem.stored)
+        seconds = ALLOWANCE["cell"] * self.problem.stored
+        return self.effort * max(ALLOWANCE["least"], min(seconds, ALLOWANCE["ample"] + seconds / 10))
 
     def has_time(self, counts: Sequence[int]) -> bool:
         """Whether the allowance leaves time for more than converging at these counts."""
