@@ -119,11 +119,11 @@ def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
     with threads_for([table.data for table in part.tables]):
         problem.meter.work = 0.0
         best = steps.ascend(search, steps.first_fit(search))
-        counts = best.fit.state.counts
+        blank = any(mix.count == 1 < whole.ranges[mix.axis][-1] for mix in best.mixtures)
         crowded = any(cut[mix.axis] and mix.sizes.quantile(0.5) < LINES_IN_CLASS / 3 for mix in best.mixtures)
         # Where most classes would gain from a split, as on real data, some lines stay in doubt however many are read.
         rich = all(mix.splits[mix.count // 2].gain > NEAR for mix in best.mixtures if mix.count > 1)
-        failed = max(counts) == 1 or crowded or (steps.doubt([best.mixtures[axis] for axis in shortened]) > DOUBT and not rich)
+        failed = blank or crowded or (steps.doubt([best.mixtures[axis] for axis in shortened]) > DOUBT and not rich)
         best = best if failed or steps.distinct(search, best) else steps.explore(search, best)
         problem.meter.work = work
     return None if failed and not problem.meter.late() else best.fit.state

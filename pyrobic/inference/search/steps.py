@@ -93,9 +93,10 @@ def _higher(search: Search, best: Step) -> Search | None:
         )
     pairs = zip(best.mixtures, search.ranges, ranges, strict=True)
     full = [mix for mix, old, new in pairs if new != old and mix.count > 0.8 * old[-1]]
-    clear_cut = (
-        full and doubt(best.mixtures) < CLEAR_CUT and all(mix.splits[3 * mix.count // 4].gain < 0 for mix in full)
-    )
+    # The less certain the labels, the fewer classes may be mixtures.
+    unsure = doubt(best.mixtures) if full else 1.0
+    mixed = 0.75 if unsure < CLEAR_CUT else 0.05
+    clear_cut = unsure < DOUBT / 4 and all(mix.splits[int(mixed * mix.count)].gain < 0 for mix in full)
     return replace(search, ranges=tuple(ranges)) if clear_cut and not search.problem.meter.late() else None
 
 
