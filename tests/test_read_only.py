@@ -53,7 +53,8 @@ def test_the_command_writes_its_report_and_leaves_nothing_else(out, tmp_path):
     )
     code = "from pyrobic.cli.main import main; sys.exit(main('fit y.csv --family bernoulli --out out'.split()))"
     assert "into 2 x 2 classes" in run_read_only(code, out, tmp_path)
-    assert set(os.listdir(out)) == {"rows.csv", "cols.csv", "blocks.csv", "heatmap.png", "report.html", "fit.pyrobic"}
+    tables = {"rows.csv", "cols.csv", "blocks.csv", "markers.csv"}
+    assert set(os.listdir(out)) == tables | {"heatmap.png", "report.html", "fit.pyrobic"}
 
 
 def test_the_library_draws_and_exports_to_arviz(out):
