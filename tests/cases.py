@@ -30,7 +30,7 @@ PATHS = {
         "inference.search.coarse.WORTHWHILE": 0.9,
         "inference.search.steps.CHEAP_SWEEP": 0,
         "inference.search.steps.SMALL": 0,
-        "inference.search.coarse.RANKED_CELLS": 0,
+        "inference.ordering.ORDERED_CELLS": 0,
     },
     "float32": _FLOAT32,
     "kernels": _FLOAT32 | _STREAMED,

@@ -14,6 +14,7 @@ from pyrobic.inference.elbo import elbo
 from pyrobic.inference.embedding import embed
 from pyrobic.inference.gibbs import run_gibbs
 from pyrobic.inference.natural import run_natural
+from pyrobic.inference.ordering import in_given_order, in_own_order
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.search.coarse import find_best
 from pyrobic.inference.search.context import Candidate, Found, counts_text, score_of
@@ -60,10 +61,11 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         state = max(map(problem.start, tries), key=lambda state: float(elbo(problem, state)))
         state = canonical(problem, state)  # runs that found the same classes differ only by rounding
     else:
-        found = find_best(problem, recipe, rng)
+        ordered, orders = in_own_order(problem)
+        found = find_best(ordered, recipe, rng)
         if len(found.compared) > 1 and not problem.conjugate:
-            found = _compared_exactly(problem, recipe, found)
-        return found._replace(state=cavi.refined(problem, canonical(problem, found.state)))
+            found = _compared_exactly(ordered, recipe, found)
+        return found._replace(state=cavi.refined(problem, canonical(problem, in_given_order(found.state, orders))))
     return Found(cavi.refined(problem, state), {})
 
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
-from pyrobic.inference.ordering import Ranks, dealt
 from pyrobic.model.problem import Problem
 from pyrobic.model.table import Table
 
@@ -37,12 +36,10 @@ def dimensions(problem: Problem, counts: Sequence[int]) -> list[int]:
     return [min(counts[ROWS], sum(tables)), *tables]
 
 
-def embed(
-    problem: Problem, counts: Sequence[int], rng: np.random.Generator, ranks: Ranks = None, steps: int = POWER_STEPS
-) -> Embedding:
+def embed(problem: Problem, counts: Sequence[int], rng: np.random.Generator, steps: int = POWER_STEPS) -> Embedding:
     """With enough dimensions for these class counts. The rows get the principal components of all tables together."""
     wanted = dimensions(problem, counts)
-    tables = [_embed(table, wanted[table.number + 1], rng, ranks, steps) for table in problem.tables]
+    tables = [_embed(table, wanted[table.number + 1], rng, steps) for table in problem.tables]
     rows = torch.cat([one.points[ROWS] for one in tables])
     if len(tables) > 1:
         rows -= rows.mean(1, keepdim=True)
@@ -75,7 +72,7 @@ class Residuals:
         return self.table.family.point.contrasts(view.own_stats(self.ones[side], self.margins[side]), 1)
 
 
-def _embed(table: Table, rank: int, rng: np.random.Generator, ranks: Ranks, steps: int) -> Embedding:
+def _embed(table: Table, rank: int, rng: np.random.Generator, steps: int) -> Embedding:
     """By subspace iteration on what is left of the statistics after a single block.
 
     The rows' coordinates are in units of a cell's residual, so that tables can stand side by side.
@@ -86,7 +83,7 @@ def _embed(table: Table, rank: int, rng: np.random.Generator, ranks: Ranks, step
         return Embedding([torch.zeros_like(one) for one in ones], [one[0] for one in ones], 0)
     expected = (totals[ROWS][1:].sum(-1) / totals[ROWS][0].sum())[:, None]
     width = min(rank + EXTRA_VECTORS + FEW_VECTORS * (len(expected) > 1), shape[COLS] * len(expected))
-    vectors = ones[COLS].new_tensor(dealt(rng.standard_normal((width, shape[COLS])), ranks, table.number + 1))
+    vectors = ones[COLS].new_tensor(rng.standard_normal((width, shape[COLS])))
     points, balance = list(ones), None
     for step in range(steps if shape[COLS] > 1 else 1):
         side = step % 2

@@ -1,38 +1,51 @@
 """An order of the lines that depends on their cells alone.
 
-Random numbers are dealt to the lines in that order, so the order in which they were given changes no result.
+The search runs on the lines in that order, so neither its random numbers nor its rounding depend on the order given.
 """
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
 
-Ranks = Sequence[np.ndarray] | None
-"""For each axis, each line's place in that order. None is the order given."""
+ORDERED_CELLS = 1 << 22
+"""Above this many stored cells, a copy in that order is not worth its time and memory."""
 
-CODES = 251
-"""Lines are told apart by sums with whole weights up to this prime. Such sums of counts are exact in any order."""
+CODES = (251, 241, 239)
+"""Lines are told apart by sums with whole weights up to these primes. Such sums of counts are exact in any order."""
 
 
-def line_ranks(problem: Problem) -> list[np.ndarray]:
-    """By a line's sums over the lines of the other side, each weighted by a code for that line's own sums."""
+def in_own_order(problem: Problem) -> tuple[Problem, list[np.ndarray] | None]:
+    """The problem with its lines in that order, and for each axis the lines that come first, second and so on."""
+    orders = _orders(problem) if problem.stored <= ORDERED_CELLS else None
+    ordered = problem.afresh(orders) if orders else None
+    return (problem, None) if ordered is None else (ordered, orders)
+
+
+def in_given_order(state: State, orders: list[np.ndarray] | None) -> State:
+    for axis, order in enumerate(orders or ()):
+        state = state.with_members(axis, state.members[axis].take(torch.from_numpy(order.argsort())))
+    return state
+
+
+def _orders(problem: Problem) -> list[np.ndarray]:
+    """By a line's sums over the lines of the other side, each weighted by codes for that line's own sums."""
     keys = [np.zeros(axis.size) for axis in problem.axes]
-    for side in (ROWS, COLS, ROWS):
+    movable = [not table.each and table.units is None for table in problem.tables]  # others hold values by column
+    for side in (ROWS, COLS, ROWS, COLS):
+        if len(np.unique(np.concatenate(keys[1:] if side else keys[:1]))) == sum(
+            map(len, keys[1:] if side else keys[:1])
+        ):
+            continue
         for table in problem.tables:
             codes = np.unique(keys[table.axes[1 - side]], return_inverse=True)[1]
-            sums = table.products(side, problem.tensor(1 + codes * 97 % CODES)[None])[0]
-            mixed = torch.arange(2, len(sums) + 2).to(sums).sqrt()[:, None] * sums
-            keys[table.axes[side]] += mixed.sum(0).float().cpu().numpy()  # rounded, so that equal sums are equal
-    return [key.argsort(kind="stable").argsort() for key in keys]
-
-
-def dealt(values: Any, ranks: Ranks, axis: int) -> Any:
-    """Values (..., lines) that are in that order, each moved to its line."""
-    return values if ranks is None else values[..., ranks[axis]]
+            weights = problem.tensor([1 + (codes + 7) * (codes % 13 + 97) % prime for prime in CODES])
+            sums = table.products(side, weights).flatten(0, 1).float().double()  # rounded, so equal sums are equal
+            mixed = sum(np.log(at) * row for at, row in enumerate(sums.cpu().numpy(), 2))
+            keys[table.axes[side]] += mixed
+    pairs = zip(keys, [True, *movable], strict=True)
+    return [key.argsort(kind="stable") if moves else np.arange(len(key)) for key, moves in pairs]

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from pyrobic.inference.alignment import matching
 from pyrobic.inference.embedding import Embedding, dimensions
-from pyrobic.inference.ordering import Ranks, dealt
 from pyrobic.model.axes import Axis
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import Members
@@ -45,10 +44,10 @@ def align(axis: Axis, members: Members) -> Members:
     return members._replace(phi=pin(axis, members.phi))
 
 
-def dirichlet_start(problem: Problem, counts: Sequence[int], rng: np.random.Generator, ranks: Ranks = None) -> Start:
+def dirichlet_start(problem: Problem, counts: Sequence[int], rng: np.random.Generator) -> Start:
     """The paper's start: each line's memberships are uniform on the simplex."""
     draws = [rng.dirichlet(np.ones(count), axis.size).T for count, axis in zip(counts, problem.axes, strict=True)]
-    return given_start(problem, [problem.tensor(dealt(draw, ranks, axis)) for axis, draw in enumerate(draws)])
+    return given_start(problem, [problem.tensor(draw) for draw in draws])
 
 
 def spectral_starts(
@@ -56,18 +55,16 @@ def spectral_starts(
     embedding: Embedding,
     counts: Sequence[Sequence[int]],
     rng: np.random.Generator,
-    ranks: Ranks = None,
 ) -> list[Start]:
     """For each entry of ``counts``, k-means on the coordinates of each axis."""
     by_axis = [[problem.members(axis)] * len(counts) for axis in range(len(problem.axes))]
     for axis in problem.inferred:
         used = [dimensions(problem, own)[axis] for own in counts]
-        order = slice(None) if ranks is None else ranks[axis].argsort()
-        points, weights = embedding.points[axis][:, order], embedding.weights[axis][order]
+        points, weights = embedding.points[axis], embedding.weights[axis]
         if embedding.rank >= MANY_DIMENSIONS:
             points = torch.nn.functional.normalize(points, dim=0, eps=1e-100)
         phis = kmeans(points, weights, [own[axis] for own in counts], used, rng)
-        by_axis[axis] = [align(problem.axes[axis], problem.members(axis, dealt(phi, ranks, axis))) for phi in phis]
+        by_axis[axis] = [align(problem.axes[axis], problem.members(axis, phi)) for phi in phis]
     return list(zip(*by_axis, strict=True))
 
 

@@ -3,6 +3,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ import pyrobic
 from benchmarks import planted as problems
 from benchmarks import structures
 from pyrobic.inference.search import coarse
-from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real
+from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real, shared
 
 
 @pytest.mark.parametrize("seed", [500, 501])
@@ -105,6 +106,13 @@ def test_the_order_of_the_lines_does_not_change_the_partition(seed, family, form
     assert ari(first.row_labels[rows], second.row_labels) == ari(first.col_labels[cols], second.col_labels) == 1
 
 
+def test_the_order_does_not_matter_on_real_documents():
+    y = sp.csr_array(scipy.io.mmread(shared("webace", "matrix.mtx.gz")))
+    rows, cols = map(np.random.default_rng(0).permutation, y.shape)
+    first, second = (pyrobic.fit(one, "poisson", margins="both", effort=0.3) for one in (y, y[rows][:, cols]))
+    assert ari(first.row_labels[rows], second.row_labels) == ari(first.col_labels[cols], second.col_labels) == 1
+
+
 @pytest.mark.parametrize("method", ["cavi", "natural", "svi"])
 def test_max_time_returns_a_proper_fit_and_says_so(method, monkeypatch):
     y, clock = planted("poisson").y, itertools.count()
@@ -175,6 +183,7 @@ def test_a_rare_class_that_the_submatrix_missed_is_found(form, n_classes, monkey
     rows, cols = np.r_[3, 3, 3, np.arange(2997) % 3], np.arange(1500) % 2
     y = rng.random((3000, 1500), np.float32) < np.array([[0.7, 0.4], [0.4, 0.7], [0.3, 0.3], [0.7, 0.7]])[rows][:, cols]
     sizes = []
+    monkeypatch.setattr("pyrobic.inference.ordering.ORDERED_CELLS", 0)
     monkeypatch.setattr(coarse, "_some_lines", lambda search, axis, size: sizes.append(size) or np.arange(size) + 3)
     fit = pyrobic.fit(form(y), "bernoulli", n_classes)
     assert sizes or form is sp.csr_array

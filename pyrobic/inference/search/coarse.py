@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.inference.cavi import update_axis
-from pyrobic.inference.ordering import line_ranks
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search import steps
 from pyrobic.inference.search.context import Found, Search
@@ -35,9 +34,6 @@ BALANCE = 1.5
 LINES_IN_CLASS = 60
 """Lines that the submatrix should have for each class."""
 
-RANKED_CELLS = 1 << 23
-"""Above this many stored cells, the passes that put the lines in an order of their own are not worth their time."""
-
 WORTHWHILE = 0.25
 """A submatrix is tried if it holds at most this share of the cells."""
 
@@ -48,11 +44,8 @@ DOUBT, GROWTH = 0.1, 2.5
 def find_best(problem: Problem, recipe: Recipe, rng: np.random.Generator) -> Found:
     """The whole search. If a family has simpler stages, their answer competes with an ascent from plain starts."""
     problem.meter.work = 0.0
-    ranks = line_ranks(problem) if problem.stored <= RANKED_CELLS else None
     problem, criterion = problem.map(Table.for_search), CRITERIA[recipe.criterion]
-    whole = Search(
-        problem, criterion(problem), recipe.ranges, recipe.open_ended, recipe.effort, recipe.max_iter, rng, ranks
-    )
+    whole = Search(problem, criterion(problem), recipe.ranges, recipe.open_ended, recipe.effort, recipe.max_iter, rng)
     n_stages = max(len(table.family.stages()) for table in problem.tables)
     stages = [_on(whole, problem.map(partial(_at_stage, number))) for number in range(n_stages)]
     if not stages:
@@ -112,8 +105,7 @@ def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
     problem, part = whole.problem, whole.problem.afresh(lines)
     if part is None:
         return None
-    ranks = whole.ranks and [rank[at].argsort().argsort() for rank, at in zip(whole.ranks, lines, strict=True)]
-    search, work = replace(_on(whole, part), ranks=ranks), problem.meter.work
+    search, work = _on(whole, part), problem.meter.work
     cut = [len(at) < axis.size for at, axis in zip(lines, problem.axes, strict=True)]
     shortened = [axis for axis in problem.inferred if (cut[ROWS] if axis else any(cut[1:]))] or [ROWS]
     with threads_for([table.data for table in part.tables]):
@@ -130,8 +122,7 @@ def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
 
 
 def _some_lines(search: Search, axis: int, size: int) -> np.ndarray:
-    chosen = search.rng.choice(search.problem.axes[axis].size, size, replace=False)
-    return np.sort(chosen if search.ranks is None else search.ranks[axis].argsort()[chosen])
+    return np.sort(search.rng.choice(search.problem.axes[axis].size, size, replace=False))
 
 
 def _extended(problem: Problem, lines: list[np.ndarray], state: State) -> Start:

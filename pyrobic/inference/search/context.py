@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrobic.inference.ordering import Ranks
 from pyrobic.inference.search.criteria import Criterion
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State
@@ -55,7 +54,6 @@ class Search:
     effort: float
     max_sweeps: int
     rng: np.random.Generator
-    ranks: Ranks
 
     def allowed(self, counts: Sequence[float]) -> list[int]:
         return [min(max(round(n), own[0]), own[-1]) for n, own in zip(counts, self.ranges, strict=True)]

@@ -17,7 +17,6 @@ from torch import Tensor
 
 from pyrobic.inference.cavi import class_logits, memberships
 from pyrobic.inference.elbo import entropy
-from pyrobic.inference.ordering import dealt
 from pyrobic.inference.search.context import SECONDS, Search
 from pyrobic.inference.starts import align
 from pyrobic.model.margins import Margins
@@ -109,7 +108,7 @@ class Mixture:
     @cached_property
     def _halves(self) -> tuple[Tensor, Tensor]:
         """For each class, the gain of its best split and the share of each line that the new class takes."""
-        draws = dealt(self.search.rng.random(self.lines.size), self.search.ranks, self.axis)
+        draws = self.search.rng.random(self.lines.size)
         gains, shares = self._split(self.problem.tensor(draws).expand(self.count, -1), HALVINGS)
         if (seeds := self._outliers()) is not None:
             other_gains, other_shares = self._split(seeds, 0)

@@ -71,6 +71,8 @@ value_of = attrgetter("fit.score")
 def run(search: Search) -> Step:
     """Steps 1 to 3."""
     best = ascend(search, first_fit(search))
+    if search.problem.meter.late():
+        return best
     most = DOUBT if search.problem.n_observed > SMALL else CLEAR_CUT
     clear = search.effort <= 1 and doubt(best.mixtures) <= most and distinct(search, best)
     return best if clear or _higher(search, best) else explore(search, best)
@@ -78,7 +80,7 @@ def run(search: Search) -> Step:
 
 def past_the_ceiling(search: Search, best: Step) -> tuple[Search, Step]:
     """The search with a higher ceiling, for as long as the classes that come near the default one are clear-cut."""
-    while higher := _higher(search, best):
+    while not search.problem.meter.late() and (higher := _higher(search, best)):
         search, search.problem.meter.work = higher, 0.0
         best = ascend(search, max(Step(best.fit, _mixtures(search, best.fit.state)), first_fit(search), key=value_of))
     return search, best
@@ -97,7 +99,7 @@ def _higher(search: Search, best: Step) -> Search | None:
     unsure = doubt(best.mixtures) if full else 1.0
     mixed = 0.75 if unsure < CLEAR_CUT else 0.05
     clear_cut = unsure < DOUBT / 4 and all(mix.splits[int(mixed * mix.count)].gain < 0 for mix in full)
-    return replace(search, ranges=tuple(ranges)) if clear_cut and not search.problem.meter.late() else None
+    return replace(search, ranges=tuple(ranges)) if clear_cut else None
 
 
 def first_starts(search: Search) -> list[Start]:
@@ -106,14 +108,14 @@ def first_starts(search: Search) -> list[Start]:
     chooses = max(map(len, search.ranges)) > 1  # then a weak singular value must not be overlooked
     for size, steps in ((FIRST_RANK, POWER_STEPS + 4 * chooses), (MAX_CLASSES, POWER_STEPS)):
         wanted = search.allowed([size] * n_axes)
-        embedding = embed(problem, wanted, search.rng, search.ranks, steps)
+        embedding = embed(problem, wanted, search.rng, steps)
         problem.meter.work += POWER_STEPS / 2 * search.sweep_work(wanted)
         if (rank := embedding.rank) < FIRST_RANK - 1 or dimensions(problem, wanted) == dimensions(
             problem, search.allowed([MAX_CLASSES] * n_axes)
         ):
             break
     counts = [search.allowed([n] * n_axes) for n in (1.5 * rank + 3, rank + 1, rank / 4 + 2)]
-    return spectral_starts(problem, embedding, counts[: _n_runs(search, counts[0], 16)], search.rng, search.ranks)
+    return spectral_starts(problem, embedding, counts[: _n_runs(search, counts[0], 16)], search.rng)
 
 
 def first_fit(search: Search) -> Step:
@@ -147,7 +149,9 @@ def _better(
     search: Search, best: Step, starts: Sequence[Start], min_sweeps: int = 0, enough: float = math.inf
 ) -> Step | None:
     bar = best.fit.score + LEAST_GAIN
-    fit = best_of(search, starts, bar, min_sweeps, enough)
+    fit = None if search.problem.meter.late() else best_of(search, starts, bar, min_sweeps, enough)
+    if fit and search.problem.meter.late() and list(fit.state.counts) != search.allowed(fit.state.counts):
+        return None  # there is no time to merge it down
     step = fit and _pruned(search, fit, enough)
     return step if step and step.fit.score > bar else None
 
@@ -175,6 +179,8 @@ def ascend(search: Search, best: Step) -> Step:
         room = max(map(len, search.ranges)) > 1 or any(mix.has_room for mix in mixtures)
         plans = promising(search, mixtures) if (fit.finished or room) and (in_time or urgent) else []
         better = None
+        if search.problem.meter.late():
+            break
         if plans and sum(map(hope_of, plans[0].values())) > 4 * NEAR:
             better = _better(search, best, [made(mixtures, boldest(search, mixtures, plans[0]))], enough=2)
         if not better and plans and in_time:
@@ -225,10 +231,10 @@ def _new_starts(search: Search, like: Sequence[int], n_runs: int) -> list[Start]
     problem, rng = search.problem, search.rng
     counts = [search.allowed([n * factor + (factor > 1) for n in like]) for factor in (1.0, 2.0, 0.75, 1.25)]
     counts = [counts[start % len(counts)] for start in range(n_runs // 2)]
-    embedding = embed(problem, counts[1], rng, search.ranks, 3 * POWER_STEPS + 2)  # a weak signal needs more steps
+    embedding = embed(problem, counts[1], rng, 3 * POWER_STEPS + 2)  # a weak signal needs more steps
     problem.meter.work += POWER_STEPS * search.sweep_work(counts[1])
-    starts = [dirichlet_start(problem, own, rng, search.ranks) for own in counts]
-    return [*_borrowed(search, like), *starts, *spectral_starts(problem, embedding, counts, rng, search.ranks)]
+    starts = [dirichlet_start(problem, own, rng) for own in counts]
+    return [*_borrowed(search, like), *starts, *spectral_starts(problem, embedding, counts, rng)]
 
 
 def _borrowed(search: Search, counts: Sequence[int]) -> list[Start]:
