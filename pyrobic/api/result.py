@@ -9,6 +9,7 @@ import numpy as np
 
 from pyrobic.api.pictures import Pictures
 from pyrobic.data.storage import COLS, ROWS
+from pyrobic.limits import MAX_CLASSES
 from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.predictor import Predictor
 from pyrobic.results.saving.archive import FilePath
@@ -112,4 +113,5 @@ class Fit(Predictor, Pictures):
 def with_groups(fit: Fit, asked: tuple[int | None, int | None]) -> Fit:
     """The nearest numbers of groups that the fit allows. They were asked for before its class counts were known."""
     rows, cols = (n and min(n, most) for n, most in zip(asked, fit.n_classes, strict=True))
+    cols = None if fit.n_classes[COLS] > MAX_CLASSES else cols  # too many for a tree: each stays its own group
     return fit.regroup(rows, cols and max(cols, len(fit.parts))) if rows or cols else fit

@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgba_array
 
 from pyrobic.data.frames import to_pandas
-from pyrobic.data.names import by_name, has_names, match_names
+from pyrobic.data.names import by_name, has_names, match_names, name_text
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.plots.pages import number
 from pyrobic.plots.style import MISSING, distinct_colours, plain
@@ -55,6 +55,7 @@ def checked_annotations(index: pd.Index, side: int, given: Any) -> list[Annotati
 
 
 def _coloured(title: str, column: pd.Series) -> Annotation:
+    column = column.astype(np.float32) if column.dtype == np.float16 else column  # pandas has no index of those
     counts = column.value_counts()
     if column.dtype.kind in "iuf" and len(counts) > KEYED / 2:
         values = column.to_numpy(np.float64, na_value=np.nan)
@@ -73,13 +74,13 @@ def _coloured(title: str, column: pd.Series) -> Annotation:
 
 def checked_labels(fit: Partition, label: Any) -> list[np.ndarray]:
     """The rows and the columns that bear these names."""
-    names = [] if label is None else [label] if isinstance(label, str) or np.isscalar(label) else list(label)
+    names = [] if label is None else [label] if pd.api.types.is_scalar(label) else list(label)
     if len(names) > MOST_LABELS:
         raise ValueError(f"label holds {len(names):,} names, past the limit of {MOST_LABELS}: for all, use names=True")
-    wanted, found = list(map(str, names)), []
+    wanted, found = list(map(name_text, names)), []
     named = [side for side in (ROWS, COLS) if has_names(fit.names[side])] or [COLS]
     for side in (ROWS, COLS):
-        own = pd.Index([str(name) for name in fit.index(side)] if wanted and side in named else [], object)
+        own = pd.Index([*map(name_text, fit.index(side))] if wanted and side in named else [], object)
         found.append((np.flatnonzero(own.isin(wanted)), own))
     if unknown := [name for name in wanted if not any(name in own for _, own in found)]:
         raise ValueError(f"label names {unknown[0]!r}, which is no row or column of the fit")

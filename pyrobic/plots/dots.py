@@ -35,7 +35,7 @@ def plot_markers(
     order = order[np.isin(order, labels)]
     table = fit.located_markers(int(np.clip(MARKERS // len(order), 1, 8)) if n is None else n, k, at)
     if not 0 < len(table) <= MOST_MARKERS:
-        reason = "lower n or k" if len(table) else "no line sets one group apart from another"
+        reason = "lower n or k" if len(table) else "no line sets a group apart from the others of its table"
         raise ValueError(f"there are {len(table):,} markers to draw, and there must be 1 to {MOST_MARKERS}: {reason}")
     table = table.iloc[np.argsort(pd.Index(order).get_indexer(table["group"]), kind="stable")].reset_index(drop=True)
     means, shares = np.full((2, len(order), len(table)), np.nan)

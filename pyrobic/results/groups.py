@@ -88,7 +88,7 @@ class Groups(Partition):
         k
             The number of groups. By default, the suggested one.
         side
-            Whose groups are described: ``"rows"`` or ``"cols"``.
+            Whose groups are described: ``"rows"`` or ``"cols"``. A column group is compared within its own table.
 
         Returns
         -------

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 FAINT = 0.25
 """A group is marked by low cells too if its best high marker scores less than this share of its best low one."""
 
+ROUNDING = {torch.float32: 1e-3, torch.float64: 1e-13}
+"""A line's variance is not trusted below this share of its squared mean."""
+
 INNER = ["number", "position", "low"]
 """What users do not see of a marker: its table, its place there, and whether its cells are low in the group."""
 
@@ -49,7 +52,7 @@ def find_markers(parts: Sequence[TableEstimates], labels: Sequence[np.ndarray], 
 def _best(part: TableEstimates, labels: np.ndarray, side: int, n: int) -> pd.DataFrame:
     """For each group, the ``n`` highest and the ``n`` lowest lines, each at its most telling level."""
     groups, codes = np.unique(labels, return_inverse=True)
-    contrast = _contrast(part, np.arange(len(groups))[:, None] == codes, side)
+    contrast = _contrast(part, np.arange(len(groups))[:, None] == codes, side, part.model.dtype)
     levels, scores = contrast.correlation.argmax(1), contrast.correlation.max(1)
     order = scores.argsort(1, kind="stable")
     lines = order if order.shape[1] <= 2 * n else np.c_[order[:, :n], order[:, -n:]]
@@ -75,14 +78,17 @@ def _answer(part: TableEstimates, column: int, higher: bool) -> Any:
     return part.data.spellings.get(part.index(COLS)[column], {}).get(value, int(value) if value.is_integer() else value)
 
 
-def _contrast(part: TableEstimates, members: np.ndarray, side: int) -> Contrast:
-    weights, sums, squares = _sums(part, members.astype(np.float64), side)
+def _contrast(part: TableEstimates, members: np.ndarray, side: int, dtype: torch.dtype) -> Contrast:
+    weights, sums, squares = _sums(part, members.astype(np.float64), side, Backend(dtype))
     whole, total = weights.sum(0), sums.sum(0)
     with np.errstate(all="ignore"):
         inside, outside, mean = sums / weights, (total - sums) / (whole - weights), total / whole
         between = weights * (whole - weights) / whole * (inside - outside) ** 2
         spread = np.maximum(squares - total * mean, between)
-        told = (np.minimum(weights, whole - weights) > 1e-6 * whole) & (spread > 1e-6 * abs(total * mean))
+        rounded = spread < ROUNDING[dtype] * abs(total * mean)
+        if dtype != torch.float64 and rounded.any():
+            return _contrast(part, members, side, torch.float64)
+        told = (np.minimum(weights, whole - weights) > 1e-6 * whole) & ~rounded
         correlation = np.where(told & (spread > 0), np.sign(inside - outside) * np.sqrt(between / spread), 0.0)
         if part.family.takes_exposure:  # with one count more at the overall rate, so that a zero has a ratio too
             ratio = (sums + 1) / (weights + 1 / mean) / ((total - sums + 1) / (whole - weights + 1 / mean))
@@ -100,9 +106,9 @@ def _powers(part: TableEstimates) -> Powers:
     return Powers(2, *statistics[1:]) if isinstance(statistics, Powers) else Powers(2)
 
 
-def _sums(part: TableEstimates, members: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _sums(part: TableEstimates, members: np.ndarray, side: int, backend: Backend) -> tuple[np.ndarray, ...]:
     """Each line's weight and sum in each group, and its sum of squares in all, with the groups' margins taken out."""
-    data, backend, margins = part.cells, Backend(part.model.dtype), part.line_margins(side)
+    data, margins = part.cells, part.line_margins(side)
     if part.levels is not None:
         counts = part.family.products(data, backend, (None, None))(1 - side, torch.tensor(members)).numpy()
         weights = counts[:, :1].copy()

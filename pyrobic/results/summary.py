@@ -210,7 +210,8 @@ def summarise(fit: Estimates) -> Text:
         parts.append("\n".join(["tables", *lines]))
     sides = [ROWS] if all(part.model.each for part in fit.parts) else [ROWS, COLS]
     parts += [_group_lines(group_table(fit, side), SHOWN_GROUPS[side]) for side in sides]
-    small = max(fit.state.counts) <= SHOWN
+    lines_of_theta = sum(part.theta[0].size for part in fit.parts) if fit.several and COLS in sides else 0
+    small = max(fit.state.counts) <= SHOWN and lines_of_theta <= SHOWN
     for part, first in zip(fit.parts[:SHOWN] if small else (), fit.first_classes, strict=False):
         if not (fit.several or part.model.each):
             across = "(row classes down, column classes across)"
@@ -222,7 +223,7 @@ def summarise(fit: Estimates) -> Text:
         title = f"theta{f' of {part.name}' * fit.several}{' in standard units' * part.in_standard_units} ({down})"
         parts.append(f"{title}\n{shown(table, '{:.4g}', 4 * SHOWN)}")
     if not small:
-        parts.append("Groups are unions of classes. See markers() for what they are, and block_table() for theta.")
+        parts.append("See markers() for what sets the groups apart, and block_table() for theta.")
     elif len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):
         parts.append("This is part of theta: block_table() has all of it.")
     return Text("\n\n".join([*parts, "\n".join(f"Note: {note}" for note in notes(fit))]).rstrip())

@@ -78,7 +78,7 @@ def _branches(linkage: np.ndarray, k: int) -> list[list[int]]:
 def class_tree(tables: Sequence[TableModel], state: State, axis: int) -> Tree:
     own = tables if axis == ROWS else tables[axis - 1 : axis]
     each = axis != ROWS and own[0].each
-    sizes = np.ones(state.blocks[axis - 1].stats.shape[COLS]) if each else state.axes[axis].phi.sum(1).numpy() + 1e-9
+    sizes = np.ones(state.blocks[axis - 1].stats.shape[COLS]) if each else _sizes(state.axes[axis].phi)
     if len(sizes) > MAX_CLASSES:
         raise ValueError(f"each of {len(sizes):,} columns is a class here, and a tree holds at most {MAX_CLASSES:,}")
     if len(sizes) == 1:
@@ -89,10 +89,16 @@ def class_tree(tables: Sequence[TableModel], state: State, axis: int) -> Tree:
     points /= np.linalg.norm(points, axis=1, keepdims=True) ** DIRECTION + 1e-100
     linkage, distances = _ward(points, sizes)
     if each or len(sizes) <= _most_classes(state, axis):
-        return Tree(linkage, len(sizes) if each else int((sizes > 1e-3).sum()))
+        return Tree(linkage, len(sizes) if each else int((sizes > 1e-6).sum()))
     counts = range(2, min(len(sizes), MOST_GROUPS + 1))
     scores = np.array([_silhouette(distances, sizes, _branches(linkage, k)) for k in counts])
     return Tree(linkage, counts[np.flatnonzero(scores >= min(scores.max(), NEARLY * scores.max()))[-1]])
+
+
+def _sizes(phi: torch.Tensor) -> np.ndarray:
+    """A class that is no line's most probable one weighs almost nothing, so it is joined first."""
+    held = np.bincount(phi.numpy().argmax(0), minlength=len(phi)) > 0
+    return held * phi.sum(1).numpy() + 1e-9
 
 
 def _inner_products(table: TableModel, state: State, side: int, sizes: np.ndarray) -> np.ndarray:

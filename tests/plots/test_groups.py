@@ -63,6 +63,13 @@ def test_labels_point_at_their_lines():
     assert row_order(fit)[int(pointers["d3"][1])] == 3
 
 
+@pytest.mark.parametrize("label", [pd.Timestamp("2020-01-03"), "2020-01-03", [pd.Timestamp("2020-01-03").date()]])
+def test_a_day_can_be_labelled_beside_annotations_of_any_float_type(label):
+    frame = pd.DataFrame(np.random.default_rng(0).poisson(3, (12, 5)), pd.date_range("2020-01-01", periods=12))
+    figure = pyrobic.fit(frame, "poisson", (1, 1)).plot(label=label, row_annotations=np.ones(12, np.float16))
+    assert [text.get_text() for text in figure.axes[0].texts if hasattr(text, "xy")] == ["2020-01-03"]
+
+
 def test_the_blocks_of_sparse_counts_stand_out():
     rng, z = np.random.default_rng(0), np.arange(2000) % 2
     y = sp.csr_array(rng.poisson(np.where(z[:, None] == z, 0.012, 0.004) * rng.lognormal(0, 1, 2000)))

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.cluster import hierarchy
 
 import pyrobic
+from pyrobic.api.result import with_groups
 from pyrobic.results.tree import _ward
 from tests.helpers import PRIORS, ROOT, THETAS, ari, planted, shared, truth
 from tests.tables import FAMILIES, matrices, survey
@@ -155,6 +157,40 @@ def test_mixed_markers_speak_in_each_columns_own_terms():
     assert table.loc["region", "inside"] == pytest.approx((frame["region"][z == 0] == "north").mean())
     assert "smokes=Yes" in fit.summary()
     assert "low age" in fit.summary()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("family", "level"), [("gaussian", 3e3), ("gaussian", 1e5), ("poisson", 1e7)])
+def test_a_column_far_from_zero_is_still_a_marker(family, level, dtype):
+    rng, rows = np.random.default_rng(0), np.arange(200) % 2
+    y = rng.poisson(5 + 4 * rows[:, None], (200, 8)).astype(float)
+    y[:, 0] = level + y[:, 0] * (1000 if family == "poisson" else 1)  # such counts vary by thousands
+    y[:, 1] = level / 10  # a constant marks nothing
+    scores = at_labels(y, family, rows, np.arange(8) // 2, dtype=dtype).markers().query("group == 1").set_index("name")
+    assert scores.loc[0, "score"] == pytest.approx(np.corrcoef(y[:, 0], rows)[0, 1], rel=1e-3)
+    assert 1 not in scores.index
+
+
+def test_a_class_that_no_line_prefers_is_no_group():
+    rows = np.arange(60) % 2
+    y = np.random.default_rng(0).poisson(1 + 5 * (rows[:, None] == np.arange(20) % 2))
+    fit = at_labels(y, "poisson", np.c_[0.99 * np.eye(2)[rows], np.full(60, 0.01)], np.arange(20) % 2)
+    assert fit.n_groups == (2, 2)
+    assert ari(rows, fit.row_groups()) == 1
+
+
+def test_groups_asked_of_more_columns_than_a_tree_holds_do_not_lose_the_fit():
+    y = np.random.default_rng(0).binomial(1, 0.2 + 0.6 * (np.arange(20)[:, None] % 2), (20, 1001))
+    assert with_groups(pyrobic.fit(y, "bernoulli", (2, "each")), (1, 5)).n_groups == (1, 1001)
+
+
+def test_the_summary_of_many_tables_leaves_theta_out():
+    rng, rows = np.random.default_rng(0), np.arange(90) % 3
+    frame = pd.DataFrame({f"q{n}": [f"{n}{level}" for level in rng.integers(3, size=90)] for n in range(6)})
+    frame[["a", "b"]] = rng.normal(5 * rows[:, None], 1, (90, 2))
+    text = pyrobic.fit(frame, "mixed", (3, None)).summary()
+    assert len(text.splitlines()) <= 40
+    assert "block_table()" in text
 
 
 def test_the_summary_of_many_classes_fits_on_a_screen():
