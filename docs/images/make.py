@@ -13,13 +13,13 @@ THETA = [[0.85, 0.1, 0.45], [0.1, 0.8, 0.15], [0.45, 0.1, 0.9], [0.1, 0.4, 0.05]
 y = pyrobic.simulate("bernoulli", THETA, (90, 70), pi1=[0.33, 0.27, 0.22, 0.18], observed_rate=0.97, seed=1).y
 fit = pyrobic.fit(y, "bernoulli")
 
-figure = Figure((8.4, 3.6), layout="constrained")
+figure = Figure((9.4, 4.2), layout="constrained")
 before, after = figure.subplots(1, 2)
 fit.plot(after)
 mesh = after.collections[0]
 before.pcolormesh(np.flipud(y), cmap=mesh.cmap, norm=mesh.norm)
-before.set(title="The data", xticks=[], yticks=[], xlabel="70 columns", ylabel="90 rows")
-after.set(title="Sorted into the classes that were found", xlabel="column class", ylabel="row class")
+before.set(xlabel="The data", xticks=[], yticks=[])
+after.set(xlabel="Sorted into the classes that were found")
 figure.get_layout_engine().set(wspace=0.06)
 figure.savefig(HERE / "heatmap.png", dpi=130)
 
