@@ -67,14 +67,9 @@ def check_convergence(fit: Estimates) -> Check:
 
 def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
     small = sweep_work(fit) <= SMALL
-    settings = {"method": "cavi", "init": "search" if small else "spectral", "effort": EFFORT, "tol": TOL}
-    runs = [
-        rerun(fit, problem, seed * RUNS + number + 1, max_iter=_sweeps(fit), **settings)
-        for number in range(RUNS if small else 1)
-    ]
-    # A rival that disagrees matters most. Without one, the run that came nearest speaks for all.
-    rivals = [run for run in runs if run.elbo > fit.elbo - RIVAL] or [max(runs, key=lambda run: run.elbo)]
-    index, gain = min((_agreement(fit, run), run.elbo - fit.elbo) for run in rivals)
+    index, gain = _against_new_runs(fit, problem, seed, small, EFFORT)
+    if small and index < SAME_CLASSES and gain < -RIVAL:  # quick searches that fall short are no evidence
+        index, gain = _against_new_runs(fit, problem, seed, small, 1.0)
     numbers = f"(adjusted Rand index {index:.2f}, ELBO {gain:+,.1f} nats)"
     if index >= SAME_CLASSES:
         return judged("agreement", True, index, f"Independent runs find the same classes {numbers}.", "")
@@ -85,6 +80,18 @@ def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
         cause = "The fit is at a local optimum" if gain > 0 else "The best optimum is hard to find"
         advice = f"{cause}: refit with init='search' and a higher effort."
     return judged("agreement", False, index, f"An independent run found other classes {numbers}.", advice)
+
+
+def _against_new_runs(fit: Estimates, problem: Problem, seed: int, small: bool, effort: float) -> tuple[float, float]:
+    """How well the run that matters most agrees with the fit, and how much higher its ELBO is."""
+    settings = {"method": "cavi", "init": "search" if small else "spectral", "effort": effort, "tol": TOL}
+    runs = [
+        rerun(fit, problem, seed * RUNS + number + 1, max_iter=_sweeps(fit), **settings)
+        for number in range(RUNS if small else 1)
+    ]
+    # A rival that disagrees matters most. Without one, the run that came nearest speaks for all.
+    rivals = [run for run in runs if run.elbo > fit.elbo - RIVAL] or [max(runs, key=lambda run: run.elbo)]
+    return min((_agreement(fit, run), run.elbo - fit.elbo) for run in rivals)
 
 
 def _agreement(fit: Estimates, run: Estimates) -> float:

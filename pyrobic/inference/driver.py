@@ -65,7 +65,10 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         found = find_best(ordered, recipe, rng)
         if len(found.compared) > 1 and not problem.conjugate:
             found = _compared_exactly(ordered, recipe, found)
-        return found._replace(state=cavi.refined(problem, canonical(problem, in_given_order(found.state, orders))))
+        state = in_given_order(found.state, orders)
+        if orders and not problem.conjugate:  # the copy has coded its values for itself
+            state = problem.start(state.members)
+        return found._replace(state=cavi.refined(problem, canonical(problem, state)))
     return Found(cavi.refined(problem, state), {})
 
 

@@ -138,7 +138,7 @@ def test_groups_are_written_and_a_saved_fit_is_cut_again(run):
 
 def test_too_many_groups_lose_no_fit_and_wrong_annotations_waste_none(run, tiny, monkeypatch):
     outcome = run(f"{tiny} --groups 9")
-    assert (outcome.status, "it has 2 x 2 groups" in outcome.err) == (0, True)
+    assert (outcome.status, "it has 2 x 1 groups" in outcome.err) == (0, True)  # a column class is empty
     Path("notes.csv").write_text("name,kind\nx,a\ny,b\n")
     monkeypatch.delattr("pyrobic.cli.commands.fit.fit_data")
     assert "names no row" in run(f"{tiny} --row-annotations notes.csv --overwrite").err
