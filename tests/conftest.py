@@ -1,8 +1,10 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+gc.set_threshold(50_000)  # with so many libraries loaded, frequent collections take a twentieth of the tests' time
 
 settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

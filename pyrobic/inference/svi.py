@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -51,6 +52,7 @@ DRAWS, ELBO_DRAWS = 1000, 16
 
 
 def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
+    from pyro import validation_enabled
     from pyro.infer import SVI, TraceEnum_ELBO
 
     from pyrobic.ppl.factored import FactoredELBO, obstacle
@@ -88,7 +90,9 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         watch = Watch(max(tolerance, ESTIMATE_ERROR) if estimated and tolerance else tolerance)
         progress = Progress.RISING
         for step in range(1, recipe.max_iter + 1):
-            svi.step(batch)
+            # Pyro's checks are a fifth of a step. Code that may be the user's own always gets them.
+            with nullcontext() if step == 1 or recipe.model or not problem.conjugate else validation_enabled(False):
+                svi.step(batch)
             if name == "enumerated":
                 problem.meter.count(2 * share)
             if step < min(due, recipe.max_iter) and not problem.meter.late():
