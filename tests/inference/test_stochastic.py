@@ -24,7 +24,7 @@ def test_a_full_natural_step_of_size_one_is_a_sweep(family, margins, prior, shap
     ("method", "options"),
     [
         ("svi", {"batch_size": (40, 30)}),
-        ("svi", {"batch_size": (40, 30), "loss": "enumerated", "prior": None, "tol": 5e-3}),
+        ("svi", {"batch_size": (40, 30), "loss": "enumerated", "prior": None}),
         ("natural", {"batch_size": 10}),
     ],
 )
@@ -63,7 +63,7 @@ def test_svi_refuses_a_batch_that_memory_could_not_hold():
 def test_svi_survives_a_very_vague_prior_on_an_empty_class():
     truth = planted("poisson", (30, 20))
     options = {"init": (truth.row_labels, truth.col_labels), "prior": {"shape": 1e-3, "rate": 1e-3}}
-    fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", max_iter=1200, **options)
+    fit = pyrobic.fit(truth.y, "poisson", (4, 2), method="svi", **options)
     assert fit.elbo == pytest.approx(pyrobic.fit(truth.y, "poisson", (4, 2), **options).elbo, rel=0.02)
 
 
