@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pyrobic.api.pictures import Pictures
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.limits import MAX_CLASSES
@@ -49,8 +47,7 @@ class Fit(Predictor, Pictures):
         trees, row_groups = dict(self.record.trees), self.class_groups(ROWS, rows)
         trees[ROWS] = self.tree(ROWS)._replace(suggested=int(row_groups.max()) + 1)
         if cols is not None:
-            by_table = np.split(self.class_groups(COLS, cols), self.first_classes[1:])
-            counts = [len(set(groups)) for groups in by_table]
+            counts = [len(set(groups)) for groups in self.split_classes(self.class_groups(COLS, cols))]
             if sum(counts) > cols:
                 raise ValueError(f"each of the {len(counts)} tables needs a column group, so {cols} are too few")
             for part, count in zip(self.parts, counts, strict=True):

@@ -95,7 +95,7 @@ def _number_or_text(text: str) -> float | str:
 
 
 def groups(text: str) -> tuple[int | None, int | None]:
-    match = re.fullmatch(r"(auto|[1-9]\d*)(?:\s*[x,\N{MULTIPLICATION SIGN}]\s*(auto|[1-9]\d*))?", text.strip().lower())
+    match = re.fullmatch(rf"(auto|[1-9]\d*)(?:\s*{_TIMES.pattern}\s*(auto|[1-9]\d*))?", text.strip().lower())
     if not match:
         raise ArgumentTypeError(f"must be a number or a pair, such as 5, 5x8 or autox8, not {text!r}")
     rows, cols = (None if count in (None, "auto") else int(count) for count in match.groups())

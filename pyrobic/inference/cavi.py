@@ -149,7 +149,8 @@ def run(
         if push and not value >= trace[-1]:  # pushed too far
             push = 0.0
             continue
-        previous, state, trace = state, new, [*trace, value]
+        previous, state = state, new
+        trace.append(value)
         if not (tol > 0 and stalled(trace, least_gain)):
             push = momentum * (len(trace) > 2)
         elif not push and settled(previous, state):  # only a plain sweep can end the run

@@ -37,9 +37,8 @@ def _orders(problem: Problem) -> list[np.ndarray]:
     keys = [np.zeros(axis.size) for axis in problem.axes]
     movable = [not table.each and table.units is None for table in problem.tables]  # others hold values by column
     for side in (ROWS, COLS, ROWS, COLS):
-        if len(np.unique(np.concatenate(keys[1:] if side else keys[:1]))) == sum(
-            map(len, keys[1:] if side else keys[:1])
-        ):
+        own = np.concatenate(keys[1:] if side else keys[:1])
+        if len(np.unique(own)) == len(own):
             continue
         for table in problem.tables:
             codes = np.unique(keys[table.axes[1 - side]], return_inverse=True)[1]

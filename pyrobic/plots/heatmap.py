@@ -106,7 +106,7 @@ def _panels(fit: Groups, grids: list[Pixels], groups: np.ndarray, names: bool | 
     widths = np.array([part.shape[COLS] for part in fit.parts], float)
     widths = widths if named else widths.clip(LEAST_SHARE * widths.mean())
     starts = np.cumsum([0, *(widths + min(BETWEEN * widths.sum(), widths.min() / 2))])
-    by_table = np.split(groups, np.cumsum([part.n_classes[COLS] for part in fit.parts])[:-1])
+    by_table = fit.split_classes(groups)
     panels = []
     for part, pixels, start, width, own in zip(fit.parts, grids, starts, widths, by_table, strict=False):
         columns = pixels.bands[COLS].order

@@ -32,7 +32,7 @@ def plot_memberships(
     """See ``Fit.plot_memberships``."""
     if not isinstance(side, str | None) or side not in SIDES:
         raise ValueError(f"side must be 'rows', 'cols' or None, not {side!r}")
-    parts, firsts = (fit.parts, fit.first_classes) if isinstance(fit, Estimates) else ([fit], [0])
+    parts, firsts = fit.parts, fit.first_classes
     shown = [
         (parts[0], ROWS, 0),
         *((part, COLS, n) for part, n in zip(parts, firsts, strict=True) if not part.model.each),
@@ -64,9 +64,7 @@ def _bars(ax: Axes, fit: TableEstimates, side: int, first: int, names: bool | No
         ax.set_xlabel(f"{len(phi):,} {line}s, by class and then by certainty")
     show_classes(
         ax,
-        "x",
         sizes,
         f"{line} class" + f" in {plain(fit.name)}" * (side == COLS and bool(fit.model.suffix)),
-        True,
         first,
     )

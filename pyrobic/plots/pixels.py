@@ -68,12 +68,13 @@ class Pixels:
     def __init__(self, fit: TableEstimates, resolution: int | None) -> None:
         limit = math.isqrt(MOST_COUNTERS // len(fit.levels or [0]))
         most = [min(limit, resolution or (size if size <= 2 * BANDS else BANDS)) for size in fit.shape]
-        self.fit, self.data, profile = fit, fit.cells, fit.cells.profile()
+        self.fit, self.data = fit, fit.cells
         bands = []
         for side, size in enumerate(fit.shape):
             each = side == COLS and fit.model.each
             labels = np.zeros(size, int) if each else fit.tree(side).leaves.argsort()[fit.labels(side)]
             if size > most[side] and fit.family.takes_exposure and not resolution:
+                profile = self.data.profile()
                 enough = math.sqrt(profile.mean * profile.observed / PIXEL_COUNTS)
                 most[side] = int(np.clip(enough, BANDS / 5, most[side]))
                 # Tables that share their rows must keep them in one order.

@@ -38,7 +38,7 @@ def plot_theta(
     kind: str | None = None,
 ) -> Figure:
     """See ``Fit.plot_theta``."""
-    parts, firsts = (fit.parts, fit.first_classes) if isinstance(fit, Estimates) else ([fit], [0])
+    parts, firsts = fit.parts, fit.first_classes
     if len(parts) == 1 and not parts[0].model.each:
         return plot_blocks(parts[0], ax, parameter=parameter, mass=mass, kind=kind)
     pairs = list(zip(parts, firsts, strict=True))

@@ -59,20 +59,18 @@ def show_names(axis: Axis, fit: Partition, side: int, order: np.ndarray, names: 
     return True
 
 
-def show_classes(ax: Axes, along: str, sizes: np.ndarray, title: str, opposite: bool | float, first: int = 0) -> None:
-    """Number the classes along ``"x"`` or ``"y"``, on the far side if ``opposite``, or that far across."""
-    host: Any = ax
-    if opposite:
-        host = ax.secondary_xaxis("top") if along == "x" else ax.secondary_yaxis(float(opposite))
-        host.spines[:].set_visible(False)
+def show_classes(ax: Axes, sizes: np.ndarray, title: str, first: int) -> None:
+    """Number the classes along the top, from ``first``."""
+    top = ax.secondary_xaxis("top")
+    top.spines[:].set_visible(False)
     centres = np.cumsum(sizes) - sizes / 2
-    gap = SMALL * (0.7 * len(str(len(sizes) - 1)) + 0.3 if along == "x" else 1.1)
-    gap *= sizes.sum() / length(getattr(ax, f"{along}axis"))
+    gap = SMALL * (0.7 * len(str(len(sizes) - 1)) + 0.3)
+    gap *= sizes.sum() / length(ax.xaxis)
     shown: list[int] = []
     for number in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]:
         if (abs(centres[shown] - centres[number]) >= gap).all():
             shown.append(int(number))
-    axis = getattr(host, f"{along}axis")
+    axis = top.xaxis
     axis.set_ticks(centres[sorted(shown)], [str(first + number) for number in sorted(shown)])
     axis.set_tick_params(labelsize=SMALL, length=2, pad=2, color=MUTED)
     axis.set_label_text(title)

@@ -192,11 +192,6 @@ class Estimates(Groups):
     def n_observed(self) -> int:
         return sum(table.n_observed for table in self.record.tables)
 
-    @property
-    def first_classes(self) -> list[int]:
-        """The number that each table's first column class has among all."""
-        return np.cumsum([0, *(part.n_classes[1] for part in self.parts[:-1])]).tolist()
-
     def by_table(self, value: Callable[[TablePredictor], Any]) -> Any:
         """The one table's value; or a dict for those of several that have one, and None if none has."""
         values = {name: own for name, part in self.tables.items() if (own := value(part)) is not None}

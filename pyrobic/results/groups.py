@@ -106,6 +106,11 @@ class Groups(Partition):
     def parts(self) -> list[Any]:
         """Its tables."""
 
+    @property
+    def first_classes(self) -> list[int]:
+        """The number that each table's first column class has among all."""
+        return np.cumsum([0, *(part.n_classes[1] for part in self.parts[:-1])]).tolist()
+
     def first_markers(self) -> list[list[str]]:
         """Each suggested row group's first markers, in words. A fit without its data has those that were saved."""
         if not self.record.marker_names and self.has_data:
@@ -141,6 +146,10 @@ class Groups(Partition):
             return np.concatenate([groups + sum(one.max() + 1 for one in own[:at]) for at, groups in enumerate(own)])
         return self.tree(side).cut(k, self.class_sizes(side), side)
 
+    def split_classes(self, values: np.ndarray) -> list[np.ndarray]:
+        """A value for each column class, table by table."""
+        return np.split(values, self.first_classes[1:])
+
     def grouped(self, side: int, k: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each line's group, and the probability of that group."""
         groups = self.class_groups(side, k)
@@ -148,8 +157,7 @@ class Groups(Partition):
             return self.labels(side).copy(), self.certainty(side)
         if side == ROWS:
             return _most_probable(self.phi1, groups)
-        own = np.split(groups, np.cumsum([part.n_classes[COLS] for part in self.parts])[:-1])
-        pairs = zip(self.parts, own, strict=True)
+        pairs = zip(self.parts, self.split_classes(groups), strict=True)
         found = [(at, np.ones(len(at))) if part.model.each else _most_probable(part.phi2, at) for part, at in pairs]
         order = self.record.layout.order if len(self.parts) > 1 else slice(None)
         labels, probabilities = (np.concatenate(values)[order] for values in zip(*found, strict=True))
