@@ -8,6 +8,8 @@ from pyrobic.version import __version__ as __version__
 if TYPE_CHECKING:
     from pyrobic.api.comparison import Comparison as Comparison
     from pyrobic.api.comparison import compare as compare
+    from pyrobic.api.ensembles import Ensemble as Ensemble
+    from pyrobic.api.ensembles import ensemble as ensemble
     from pyrobic.api.fitting import FitWarning as FitWarning
     from pyrobic.api.fitting import fit as fit
     from pyrobic.api.loading import load as load
@@ -43,6 +45,8 @@ _HOMES = {
     "cross_validate": "api.validation",
     "compare": "api.comparison",
     "Comparison": "api.comparison",
+    "ensemble": "api.ensembles",
+    "Ensemble": "api.ensembles",
     "fit": "api.fitting",
     "simulate": "api.simulation",
 }

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from pyrobic.api.ensembles import Ensemble
 from pyrobic.api.result import Fit
 from pyrobic.data.data import Data
 from pyrobic.data.names import by_name
@@ -18,6 +20,7 @@ from pyrobic.model.state import Blocks
 from pyrobic.results.queries import split_like
 from pyrobic.results.record import Record, TableRecord
 from pyrobic.results.saving.archive import FilePath
+from pyrobic.results.saving.runs import holds_runs, read_runs
 from pyrobic.results.saving.schema import read_record
 from pyrobic.results.table import TableEstimates
 
@@ -34,8 +37,8 @@ def load(
     family: Any = None,
     model: Any = None,
     autoguide: Any = None,
-) -> Fit:
-    """Open a fit that ``Fit.save`` wrote. No code in the file is ever run.
+) -> Any:
+    """Open what ``Fit.save`` or ``Ensemble.save`` wrote. No code in the file is ever run.
 
     Without its data, the fit has its estimates and tables, and it predicts and classifies. With them it does the rest.
 
@@ -54,9 +57,18 @@ def load(
 
     Returns
     -------
-    Fit
+    Fit or Ensemble
     """
-    record = read_record(path, family, model, autoguide)
+    if not holds_runs(path):
+        return _with_data(read_record(path, family, model, autoguide), data, exposure, unlisted)
+    first, *others = read_runs(path, family, model, autoguide)
+    fits = [_with_data(first, data, exposure, unlisted)]
+    for record in others:  # they share one checked copy of the data
+        fits.append(_joined(record, fits[0].all_data) if fits[0].has_data else Fit(record, None))
+    return Ensemble(fits)
+
+
+def _with_data(record: Record, data: Any, exposure: Any, unlisted: Any) -> Fit:
     if data is None:
         if exposure is not None or unlisted is not None:
             raise ValueError("exposure and unlisted describe the data: give data too, or give exposure to predict")
@@ -75,6 +87,10 @@ def load(
                 own = as_numbers(own, table.family)
             checked.append(own if table.units else table.family.check(own))
     _check_cells(record, checked)
+    return _joined(record, checked)
+
+
+def _joined(record: Record, checked: Sequence[Data]) -> Fit:
     tables = [replace(table, exposure=table.exposure or checked[table.number].exposure) for table in record.tables]
     return Fit(replace(record, tables=tuple(tables)), tuple(checked))
 

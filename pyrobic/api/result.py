@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pyrobic.api.pictures import Pictures
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.limits import MAX_CLASSES
@@ -13,6 +15,7 @@ from pyrobic.results.predictor import Predictor
 from pyrobic.results.saving.archive import FilePath
 from pyrobic.results.saving.schema import write_record
 from pyrobic.results.summary import Text, headline, summarise
+from pyrobic.results.together import co_membership
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,6 +57,36 @@ class Fit(Predictor, Pictures):
                 trees[part.axis] = part.tree(COLS)._replace(suggested=count)
         names = self.record.marker_names if trees[ROWS].suggested == self.n_groups[ROWS] else []
         return Fit(replace(self.record, trees=trees, marker_names=list(names)), self._data)
+
+    def refit(self, **changes: Any) -> Fit:
+        """A new fit of the same data, with the same arguments but for these, which are those of ``pyrobic.fit``.
+
+        A given start is not kept: the search takes its place. With a start that is not the search, the class counts
+        are this fit's. ``family`` and ``margins`` may be a dict of only those tables that change.
+        """
+        from pyrobic.api.fitting import fit
+        from pyrobic.api.refitting import arguments_of
+
+        return fit(**arguments_of(self, changes))
+
+    def co_membership(
+        self, side: str = "rows", lines: Any = None, others: Any = None, *, k: int | None = None, by: str | None = None
+    ) -> np.ndarray:
+        """The probability that two lines are in one class. A Gibbs fit counts it in its draws.
+
+        Parameters
+        ----------
+        side
+            ``"rows"`` or ``"cols"``.
+        lines, others
+            Names or positions, for the result's rows and its columns. ``lines`` are by default all, if there are at
+            most 5,000, and ``others`` are by default ``lines``.
+        k
+            Ask instead whether they are in one of ``k`` groups.
+        by
+            As in ``predict``.
+        """
+        return co_membership([self], side, lines, others, k, by)
 
     def plot_trace(self, ax: Axes | None = None) -> Figure:
         """Draw ``elbo_trace``. For Gibbs, draw the chains of the entry of theta on which they agree least."""

@@ -27,6 +27,11 @@ class Sample(NamedTuple):
         """Each cell's row or column in the data."""
         return self.lines[side][self.at[side]]
 
+    def take(self, cells: np.ndarray) -> Sample:
+        """These of its cells, in the shape of ``cells``."""
+        exposure = None if self.exposure is None else self.exposure[cells]
+        return Sample(self.lines, (self.at[ROWS][cells], self.at[COLS][cells]), self.y[cells], exposure)
+
 
 def scattered(data: Data, size: int, every_line: bool = False) -> tuple[Sample, bool]:
     """Up to ``size`` cells, which depend on the data alone, and whether they are all that there are."""

@@ -13,6 +13,7 @@ from pyrobic.diagnostics.classes import occupied_classes
 from pyrobic.diagnostics.runs import rerun, sweep_work
 from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
+from pyrobic.inference.mixing import mixing
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import facing
 from pyrobic.model.table import Table
@@ -54,7 +55,7 @@ CERTAIN = 1e-3
 
 def check_convergence(fit: Estimates) -> Check:
     if fit.method == "gibbs":
-        r_hat = gibbs.largest_r_hat(fit.draws)
+        r_hat = mixing(fit.record.tables, fit.record.outcome.draws).r_hat
         finding = f"The chains {'agree' if fit.converged else 'disagree'}: the largest split R-hat is {r_hat:.3f}."
         return judged("convergence", fit.converged, r_hat, finding, "Raise draws, or fit fewer classes.")
     trace = fit.elbo_trace

@@ -5,7 +5,7 @@ All of it draws from torch's generator, which the caller seeds.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample
 from pyrobic.inference.bridge import draw_globals
-from pyrobic.inference.gibbs import draw_labels
+from pyrobic.inference.gibbs import draw_labels, evenly
 from pyrobic.model.table import axis_site, inferred_axes
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.partition import Partition
@@ -45,8 +45,8 @@ def posterior_draws(fit: Estimates, n: int, samples: Sequence[Sample], chain: in
     elif is_extended(fit) and n > len(sites["pi1"]):
         drawn = draw_globals(*fit.to_pyro(), n)
     else:
-        n = min(n, stored := len(sites["pi1"]))
-        drawn = {name: torch.tensor(values[np.arange(n) * stored // n]) for name, values in sites.items()}
+        n = len(kept_draws := evenly(n, len(sites["pi1"])))
+        drawn = {name: torch.tensor(values[kept_draws]) for name, values in sites.items()}
     labels, margins = {}, {}
     for axis, lines in _lines(fit, samples).items():
         kept = drawn.pop(axis_site(fit.record.tables, axis, "z"), None)
@@ -101,11 +101,36 @@ def prior_draws(fit: Estimates, n: int, samples: Sequence[Sample]) -> Draws:
     return Draws(sites, dict(zip(lines, map(torch.cat, zip(*by_draw, strict=True)), strict=True)), margins)
 
 
+def log_priors(fit: Estimates, draws: Draws) -> dict[str, Tensor]:
+    """The prior's log density (draws,) of each global site."""
+    if is_extended(fit):
+        from pyro import poutine
+
+        model, by_draw = fit.to_pyro()[0], []
+        for values in zip(*draws.sites.values(), strict=True):
+            conditioned = poutine.condition(model, dict(zip(draws.sites, values, strict=True)))
+            trace: Any = poutine.util.prune_subsample_sites(poutine.trace(conditioned).get_trace(only_globals=True))
+            trace.compute_log_prob()
+            by_draw.append({name: site["log_prob_sum"] for name, site in trace.iter_stochastic_nodes()})
+        return {name: torch.stack([one[name] for one in by_draw]) for name in by_draw[0]}
+    tables = fit.record.tables
+    priors = {table.site("theta"): table.family.posterior.prior() for table in tables}
+    for axis in inferred_axes(tables):
+        priors[axis_site(tables, axis, "pi")] = torch.distributions.Dirichlet(fit.state.axes[axis].prior)
+    values = {name: prior.log_prob(draws.sites[name]) for name, prior in priors.items()}
+    return {name: own.reshape(len(own), -1).sum(1) for name, own in values.items()}
+
+
+def typical_sites(part: TablePredictor) -> dict[str, Tensor]:
+    """A table's theta and an extension's sites at their estimates, as one draw."""
+    (estimator, params), drawn = part.predictor, part.record.outcome.draws if is_extended(part) else {}
+    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in drawn.items()}
+    return sites | {part.model.site("theta"): estimator.theta(params)[None]}
+
+
 def typical_draw(part: TablePredictor, sample: Sample) -> Draws:
     """One draw of a table's labels, with everything else at its estimate. It needs neither a prior nor Pyro."""
-    (estimator, params), model = part.predictor, part.model
-    drawn = part.record.outcome.draws if is_extended(part) else {}
-    sites = {name: torch.tensor(values.mean(1)[:1]) for name, values in drawn.items()}
+    model = part.model
     labels = {
         axis: _labels(part.state.axes[axis].phi[None, :, at]) for axis, at in zip(model.axes, sample.lines, strict=True)
     }
@@ -115,29 +140,46 @@ def typical_draw(part: TablePredictor, sample: Sample) -> Draws:
         )
         for side in model.held_margins
     }
-    return Draws(sites | {model.site("theta"): estimator.theta(params)[None]}, labels, margins)
+    return Draws(typical_sites(part), labels, margins)
+
+
+class Likelihood:
+    """The distribution of a table's cells, whether its family gives it or an extended model."""
+
+    def __init__(self, part: TablePredictor) -> None:
+        self.table = part.model
+        self.model = part.to_pyro()[0] if "cell_likelihood" in part.record.outcome.overrides else None
+
+    def spans(self, sites: Mapping[str, Tensor], n_cells: int) -> Iterator[slice]:
+        """The batches of draws that may be evaluated at once."""
+        size = max(n_cells, 1) * len(self.table.family.parameter_names)
+        step = max(1, CHUNK // size) if self.model is None else 1
+        return (slice(start, start + step) for start in range(0, len(sites[self.table.site("theta")]), step))
+
+    def __call__(
+        self, sites: Mapping[str, Tensor], span: slice, cells: Sample, z: Sequence[Tensor], margins: Sequence[Tensor]
+    ) -> Any:
+        """Under a batch of draws. The labels ``z`` and the margins broadcast to (draws, *the shape of the cells)."""
+        table, (rows, cols) = self.table, (torch.from_numpy(cells.positions(side))[None] for side in (ROWS, COLS))
+        z1, z2 = z[ROWS], cols if table.each else z[COLS]
+        if self.model is None:
+            thetas = sites[table.site("theta")][span]
+            theta = thetas[torch.arange(len(thetas)).view(-1, *[1] * cells.y.ndim), z1, z2]
+            return table.family.point.predictive(theta, cells.exposure, [(one, torch.zeros(())) for one in margins])
+        with torch.no_grad(), self.model.given({name: values[span][0] for name, values in sites.items()}) as given:
+            theta = given.theta[table.number][z1, z2]
+            found = self.model.cell_distribution(table, theta, rows, cols, cells.exposure, margins)
+        return found.expand(torch.broadcast_shapes(found.batch_shape, rows.shape, z1.shape, z2.shape))
 
 
 def cell_distributions(part: TablePredictor, draws: Draws, sample: Sample) -> Iterator[Any]:
     """The distributions (draws, cells) of a table's sample of cells, for one batch of draws after another."""
-    own_likelihood, table = "cell_likelihood" in part.record.outcome.overrides, part.model
-    model, thetas = part.to_pyro()[0] if own_likelihood else None, draws.sites[table.site("theta")]
-    rows, cols = (torch.tensor(sample.positions(side))[None] for side in (ROWS, COLS))
-    step = 1 if own_likelihood else max(1, CHUNK // (max(len(sample.y), 1) * len(part.family.parameter_names)))
-    for start in range(0, len(thetas), step):
-        span = slice(start, start + step)
-        z1 = draws.labels[ROWS][span, sample.at[ROWS]].long()
-        z2 = cols if table.each else draws.labels[part.axis][span, sample.at[COLS]].long()
+    likelihood, table = Likelihood(part), part.model
+    for span in likelihood.spans(draws.sites, len(sample.y)):
+        sides = [ROWS] if table.each else [ROWS, COLS]
+        z = [draws.labels[table.axes[side]][span, sample.at[side]].long() for side in sides]
         margins = [draws.margins[table.margin_site(side)][span, sample.at[side]] for side in table.held_margins]
-        if model is None:
-            theta = thetas[span][torch.arange(len(z1))[:, None], z1, z2]
-            yield part.family.point.predictive(theta, sample.exposure, [(one, torch.zeros(())) for one in margins])
-            continue
-        with torch.no_grad(), model.given({name: values[start] for name, values in draws.sites.items()}) as given:
-            cells = model.cell_distribution(
-                table, given.theta[table.number][z1, z2], rows, cols, sample.exposure, margins
-            )
-        yield cells.expand(z1.shape)
+        yield likelihood(draws.sites, span, sample, z, margins)
 
 
 def _lines(fit: Estimates, samples: Sequence[Sample]) -> dict[int, np.ndarray]:

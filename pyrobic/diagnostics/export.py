@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,10 +11,10 @@ import torch
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample, scattered_tables
-from pyrobic.diagnostics.draws import Draws, as_shown, cell_distributions, posterior_draws, prior_draws
+from pyrobic.diagnostics.draws import Draws, as_shown, cell_distributions, log_priors, posterior_draws, prior_draws
+from pyrobic.diagnostics.pointwise import log_likelihood
 from pyrobic.diagnostics.runs import rerun
 from pyrobic.diagnostics.versions import container
-from pyrobic.families.predictive import log_probability, recorded_step
 from pyrobic.randomness import seeded
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.prediction import TablePredictor
@@ -39,10 +37,7 @@ def to_arviz(
     _check_sizes(fit, draws, chains, cells, labels)
     samples, complete = scattered_tables([part.cells for part in fit.parts], cells, every_line=labels)
     with seeded(seed), torch.no_grad():
-        by_chain = [
-            _groups(run, posterior_draws(run, draws, samples, chain), samples, labels, "posterior")
-            for run, chain in _chains(fit, chains)
-        ]
+        by_chain = [_posterior_groups(run, chain, draws, samples, labels) for run, chain in _chains(fit, chains)]
         prior = _groups(fit, prior_draws(fit, min(draws, PRIOR_DRAWS), samples), samples, labels, "prior")
     attrs = _attributes(fit, sum(len(sample.y) for sample in samples), complete)
     groups = {
@@ -90,37 +85,25 @@ def _chains(fit: Estimates, chains: int) -> list[tuple[Estimates, int]]:
         return [(fit, 0), *((rerun(fit, problem, number), 0) for number in range(1, chains))]
 
 
-def _groups(fit: Estimates, draws: Draws, samples: list[Sample], labels: bool, name: str) -> dict[str, Arrays]:
-    """One chain's unknowns and replicated cells, and for the posterior its log-likelihood, of all tables together."""
-    sites = {
-        site: values
-        for site, values in as_shown(fit, draws, name == "posterior").items()
-        if labels or site in draws.sites
+def _posterior_groups(fit: Estimates, chain: int, n: int, samples: list[Sample], labels: bool) -> dict[str, Arrays]:
+    draws = posterior_draws(fit, n, samples, chain)
+    return _groups(fit, draws, samples, labels, "posterior") | {
+        "log_likelihood": {"y": log_likelihood(fit, draws.sites, samples, chain).numpy()},
+        "log_prior": {site: values.numpy() for site, values in log_priors(fit, draws).items()},
     }
-    replicated, scored = {}, []
-    for part, sample in zip(fit.parts, samples, strict=True):
-        score, values, scores = _scorer(part, sample), [], []
-        for cells in cell_distributions(part, draws, sample):
-            values.append(_values(part, sample, cells.sample()))
-            scores += [score(cells).numpy()] if name == "posterior" else []
-        replicated[part.model.site("y")] = np.concatenate(values)
-        scored += [np.concatenate(scores)] if scores else []
-    groups = {name: {site: values.numpy() for site, values in sites.items()}, f"{name}_predictive": replicated}
-    return groups | (
-        {"log_likelihood": {"y": np.concatenate(scored, 1) if fit.several else scored[0]}} if scored else {}
-    )
 
 
-def _scorer(part: TablePredictor, sample: Sample) -> Callable[[Any], torch.Tensor]:
-    """The log probability of the sample's values as they were recorded, in the data's own units."""
-    y, cols = part.family.observations(sample.y), sample.positions(COLS)
-    if part.model.units is None or part.family.discrete:
-        return partial(log_probability, y=y, step=recorded_step(sample.y))
-    unit, step = (
-        torch.tensor(part.model.units.unit[cols]),
-        recorded_step(part.data.cells.at(sample.positions(ROWS), cols)),
-    )
-    return lambda cells: log_probability(cells, y, step / unit) if step else cells.log_prob(y) - unit.log()
+def _groups(fit: Estimates, draws: Draws, samples: list[Sample], labels: bool, name: str) -> dict[str, Arrays]:
+    """One chain's unknowns and replicated cells, of all tables together."""
+    shown = as_shown(fit, draws, name == "posterior")
+    replicated = {
+        part.model.site("y"): np.concatenate(
+            [_values(part, sample, cells.sample()) for cells in cell_distributions(part, draws, sample)]
+        )
+        for part, sample in zip(fit.parts, samples, strict=True)
+    }
+    sites = {site: values.numpy() for site, values in shown.items() if labels or site in draws.sites}
+    return {name: sites, f"{name}_predictive": replicated}
 
 
 def _values(part: TablePredictor, sample: Sample, y: torch.Tensor) -> np.ndarray:

@@ -15,34 +15,57 @@ from torch import Tensor
 from pyrobic.data.storage import ROWS
 from pyrobic.inference import cavi
 from pyrobic.inference.alignment import canonical, matching
+from pyrobic.inference.collapsed import moved, short_axes
 from pyrobic.inference.elbo import elbo
+from pyrobic.inference.mixing import mixing
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.model.problem import Problem, side_of
-from pyrobic.model.state import Blocks, Members, State
-from pyrobic.model.table import Table, axis_site
+from pyrobic.model.state import Blocks, Members, State, replaced
+from pyrobic.model.table import Table, TableModel, axis_site, inferred_axes
 from pyrobic.model.views import View
 from pyrobic.randomness import seeded
 
 KEPT_LABELS = 25_000_000
 """Every draw of an axis's labels and margins is kept if that makes at most this many labels."""
 
-MIXED = 1.05
-"""The chains have converged if no split R-hat exceeds this."""
+WANTED_SIZE, WANTED_SHARE = 400.0, 0.2
+"""The effective sample size that a run aims at, or this share of its draws if that is less."""
+
+FEW_DRAWS = 400
+"""Fewer draws than this, in all chains, cannot tell how well they mix. They are taken as they come."""
+
+MOST_SWEEPS, MOST_WORK = 40, 2e6
+"""The most sweeps from one draw to the next, and the most cells and memberships that they may go through in a chain."""
+
+COLLAPSE_EVERY = 3
+"""Between draws, every so many sweeps end in a collapsed move, which costs about as much as they do together."""
 
 
 def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outcome:
-    """One chain from each start. Each draw's classes are renumbered to match the first start's."""
-    tally = _Tally(problem, len(starts) * recipe.draws)
+    """One chain from each start. Each draw's classes are renumbered to match the first start's.
+
+    If the draws are too alike, they serve as further warm-up, and new ones are taken more sweeps apart.
+    """
+    n_draws, work = len(starts) * recipe.draws, problem.stored + sum(axis.phi.numel() for axis in starts[0].axes)
+    wanted, sweeps = min(WANTED_SIZE, WANTED_SHARE * n_draws), 1
+    most = min(MOST_SWEEPS, int(MOST_WORK / work)) if n_draws >= FEW_DRAWS and recipe.tol else 1
     with seeded(recipe.seed):
         state, reference = warm_up(problem, starts, recipe.draws // 2)
-        for _ in range(recipe.draws):
-            state, conditionals = step(problem, state)
-            tally.add(state, conditionals, class_orders(problem, reference, conditionals))
-    average = problem.start([tally.average(axis) for axis in range(len(problem.axes))])
-    draws = tally.draws_at(average)
+        while True:
+            tally = _Tally(problem, n_draws)
+            for _ in range(recipe.draws):
+                for sweep in range(sweeps):
+                    state, conditionals = step(problem, state, collapse=sweep % COLLAPSE_EVERY == 0)
+                tally.add(state, conditionals, class_orders(problem, reference, conditionals))
+            average = problem.start([tally.average(axis) for axis in range(len(problem.axes))])
+            draws = tally.draws_at(average)
+            found, reference = mixing(problem.tables, draws), [axis.phi for axis in average.axes]
+            if (found.converged and found.size >= wanted / 2) or 2 * sweeps > most:
+                break
+            sweeps = min(most, sweeps * int(np.clip(wanted / found.size, 2, 8)))
     if recipe.start == "search":  # sampling may have changed the order of the classes' sizes
         average, draws = _by_size(problem, average, draws)
-    return Outcome(average, [float(elbo(problem, average))], largest_r_hat(draws) <= MIXED, draws=draws)
+    return Outcome(average, [float(elbo(problem, average))], found.converged, draws=draws)
 
 
 def begin(problem: Problem, starts: Sequence[State]) -> State:
@@ -60,18 +83,20 @@ def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[Sta
     return state, reference
 
 
-def step(problem: Problem, state: State) -> tuple[State, list[Members]]:
+def step(problem: Problem, state: State, collapse: bool = True) -> tuple[State, list[Members]]:
     """One sweep, in which ``params`` is a draw of theta and ``pi`` one of pi. Also returns the lines' conditionals."""
     conditionals = list(state.members)
     latest: dict[int, View] = {}
-    for axis in problem.inferred:
+    short = short_axes(problem, state.counts) if collapse else []
+    for axis in sorted(problem.inferred, key=short.__contains__):  # theta must be drawn anew after a collapsed move
         views = problem.views(axis, state.members)
         logits, margins = cavi.class_logits(problem, axis, state, views, state.axes[axis].pi.log())
         phi = cavi.memberships(logits)  # with the margins integrated out
         conditionals[axis] = Members(phi, margins)
         z = torch.zeros_like(phi).scatter_(-2, draw_labels(phi)[:, None], 1.0)
         drawn = [view.margins.draw(params) for view, params in zip(views, margins, strict=True)]
-        state = state.with_members(axis, Members(z, tuple(drawn)))
+        members = Members(z, tuple(drawn))
+        state = state.with_members(axis, moved(problem, axis, members, views) if axis in short else members)
         latest |= {table.number: view for table, view in zip(problem.tables_on(axis), views, strict=True)}
     for table, blocks in zip(problem.tables, state.blocks, strict=True):
         stats = table.block_stats(state.members, latest[table.number])
@@ -97,6 +122,36 @@ def draw_globals(problem: Problem, state: State) -> State:
     for axis in problem.inferred:
         own = problem.axes[axis].state(state.axes[axis].members)
         state = state.with_axis(axis, own._replace(pi=torch.distributions.Dirichlet(own.pi).sample()))
+    return state
+
+
+def evenly(n: int, total: int) -> np.ndarray:
+    """Up to ``n`` evenly spaced draws out of ``total``."""
+    n = min(n, total)
+    return np.arange(n) * total // n
+
+
+def keeps_labels(tables: Sequence[TableModel], draws: Mapping[str, np.ndarray]) -> bool:
+    """Whether these are Gibbs draws that hold every line's label."""
+    return all(axis_site(tables, axis, "z") in draws for axis in inferred_axes(tables))
+
+
+def state_at(tables: Sequence[TableModel], average: State, draw: Mapping[str, Tensor]) -> State:
+    """One draw, by its sites, as a state without statistics. An axis whose labels were not kept has its average."""
+    state = average
+    for axis in inferred_axes(tables):
+        phi, margins = average.members[axis]
+        if (z := draw.get(axis_site(tables, axis, "z"))) is not None:
+            phi = torch.zeros_like(phi).scatter_(0, z.long()[None], 1.0)
+            for table in tables[axis - 1 : axis] if axis else tables:
+                if own := table.fitted_margins.get(side := side_of(axis)):
+                    values = draw[table.margin_site(side)].double().expand_as(phi) / own.prior.unit
+                    margins = replaced(margins, table.slot(side), own.prior.certain(values))
+        own_state = average.axes[axis]._replace(members=Members(phi, margins), pi=draw[axis_site(tables, axis, "pi")])
+        state = state.with_axis(axis, own_state)
+    for table in tables:
+        eta = table.family.point.eta(theta := draw[table.site("theta")])
+        state = state.with_blocks(table.number, Blocks(theta, eta, eta))
     return state
 
 
@@ -195,21 +250,3 @@ def _by_size(problem: Problem, state: State, draws: dict[str, np.ndarray]) -> tu
         if z in draws:
             draws[z] = order.argsort().astype(np.int16)[draws[z]]
     return state.select(*orders), draws
-
-
-def largest_r_hat(draws: Mapping[str, np.ndarray]) -> float:
-    return max(split_r_hat(values) for name, values in draws.items() if name.startswith(("theta", "pi")))
-
-
-def split_r_hat(draws: np.ndarray) -> float:
-    """The largest split R-hat of draws (chain, draw, ...), computed on ranks so that heavy tails do not matter."""
-    half = draws.shape[1] // 2
-    if half < 2:
-        return np.inf
-    halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * len(draws) * half, -1)
-    # Ties, as in the proportion of a single class, are broken at random: their order would read as a trend.
-    shuffle = np.random.default_rng(0).permutation(len(halves))
-    ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, -1)
-    ranks = ranks[..., (halves != halves[0]).any(0)]
-    within = ranks.var(1, ddof=1).mean(0)
-    return float(np.sqrt((half - 1) / half + ranks.mean(1).var(0, ddof=1) / within).max(initial=1.0))

@@ -19,12 +19,15 @@ from pyrobic.data.dense import DenseStorage
 from pyrobic.data.exposure import align_exposure
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.data.units import Units, measure, two_values
-from pyrobic.families.estimators import Estimator, Posterior
+from pyrobic.families.estimators import Estimator
 from pyrobic.families.predictive import expected_cell
 from pyrobic.inference.classify import Classified, NewCells, classify
+from pyrobic.inference.gibbs import evenly, keeps_labels, state_at
 from pyrobic.model.axes import ClassPrior
 from pyrobic.model.dataset import as_numbers, standardised
 from pyrobic.model.options import in_table
+from pyrobic.model.state import State
+from pyrobic.model.table import axis_site
 from pyrobic.results.queries import CellFinder, as_lines, shared_lines
 from pyrobic.results.table import TableEstimates
 
@@ -33,6 +36,9 @@ CHUNK = 1 << 19
 
 MODEL_DRAWS = 64
 """Draws over which the likelihood of an extended model is averaged."""
+
+MIXED_DRAWS = 32
+"""Draws of a Gibbs fit that are averaged where each costs as much as a whole prediction of another fit."""
 
 MAX_IMPUTED = 500_000_000
 """The most cells of a matrix that ``impute`` makes dense."""
@@ -157,12 +163,8 @@ class TablePredictor(TableEstimates):
 
     @cached_property
     def predictor(self) -> tuple[Estimator[Any], Tensor]:
-        """The estimator and ``params`` that predictions use. Where draws describe theta, that is their mean.
-
-        Under Gibbs, theta's draws rise as the margins' fall, so the product of their means would be too large. There
-        the posterior of theta given the mean margins stands in.
-        """
-        if not self.record.outcome.draws or (self.record.recipe.method == "gibbs" and self.margins):
+        """An estimator and ``params`` that go with the fit's memberships and margins."""
+        if not self.record.outcome.draws or self.record.recipe.method == "gibbs":
             return self.model.estimator, self.blocks.params
         return self.family.point, self.model_theta
 
@@ -184,26 +186,57 @@ class TablePredictor(TableEstimates):
     @torch.no_grad()
     def _averaged(self, i: np.ndarray, j: np.ndarray, t: np.ndarray | None, mix: Callable[..., Tensor]) -> Tensor:
         """``mix`` of each chunk of cells' distributions and memberships, as (draws, cells, ...)."""
-        phi1, phi2 = (self.state.axes[axis].phi.T.contiguous() for axis in self.model.axes)
-        moments = {side: [part.T for part in self.margin_moments(side)] for side in self.model.held_margins}
-        step = max(1, CHUNK // (phi1.shape[1] * phi2.shape[1]))
+        if keeps_labels(self.record.tables, self.record.outcome.draws):
+            return self._over_draws(i, j, t, mix)[None]
 
-        def chunks(params: Tensor, predictive: Callable[..., Any]) -> Iterator[Tensor]:
-            for start in range(0, max(len(i), 1), step):
-                span = slice(start, start + step)
-                lines = torch.from_numpy(i[span]), torch.from_numpy(j[span])
+        def chunks(state: State, params: Tensor, predictive: Callable[..., Any]) -> Iterator[Tensor]:
+            phi1, phi2 = (state.axes[axis].phi.T for axis in self.model.axes)
+            moments = {
+                side: [part.T for part in own.prior.moments(self.model.lines(state.members, side)[1])]
+                for side, own in self.model.held_margins.items()
+            }
+            for span, lines, exposure in _chunks(i, j, t, phi1.shape[1] * phi2.shape[1]):
                 margins = [tuple(part[lines[side]].unsqueeze(2 - side) for part in moments[side]) for side in moments]
-                exposure = None if t is None else torch.from_numpy(t[span])[:, None, None]
                 own = params.transpose(0, 1)[lines[COLS]].unsqueeze(2) if self.model.each else params
                 yield mix(predictive(own, exposure, margins, lines), span, phi1[lines[ROWS]], phi2[lines[COLS]])
 
-        return torch.stack([torch.cat(list(chunks(*pair))) for pair in self._predictives()])
+        return torch.stack([torch.cat(list(chunks(*one))) for one in self._predictives()])
 
-    def _predictives(self) -> Iterator[tuple[Tensor, Callable[..., Any]]]:
-        """The blocks' params, and the function that turns them into distributions: once, or for each of some draws."""
+    def _over_draws(self, i: np.ndarray, j: np.ndarray, t: np.ndarray | None, mix: Callable[..., Tensor]) -> Tensor:
+        """Each Gibbs draw gives a cell one distribution. ``mix`` takes them for so many equally likely row classes."""
+        table, found = self.model, []
+
+        def drawn(site: str, lines: Any = slice(None)) -> Tensor:
+            return torch.from_numpy(np.array(self.record.outcome.draws[site][:, :, lines])).flatten(0, 1)
+
+        thetas = drawn(table.site("theta"))
+        for span, lines, exposure in _chunks(i, j, t, len(thetas)):
+            z1, z2 = (
+                at[:, None] if axis and table.each else drawn(axis_site(self.record.tables, axis, "z"), at.numpy()).T
+                for axis, at in zip(table.axes, lines, strict=True)
+            )
+            margins = [
+                drawn(table.margin_site(side), lines[side].numpy()).T[..., None].double() for side in table.held_margins
+            ]
+            theta = thetas[torch.arange(len(thetas)), z1.long(), z2.long()].unsqueeze(2)
+            cell = self.family.point.predictive(theta, exposure, [(one, torch.zeros(())) for one in margins])
+            found.append(mix(cell, span, thetas.new_full(z1.shape, 1 / len(thetas)), thetas.new_ones(len(z1), 1)))
+        return torch.cat(found)
+
+    def some_draws(self) -> Iterator[State]:
+        """Evenly spaced draws of a Gibbs fit."""
+        draws = self.record.outcome.draws
+        for at in zip(*np.divmod(evenly(MIXED_DRAWS, draws["pi1"][..., 0].size), draws["pi1"].shape[1]), strict=True):
+            yield state_at(self.record.tables, self.state, {site: torch.tensor(own[at]) for site, own in draws.items()})
+
+    def _predictives(self) -> Iterator[tuple[State, Tensor, Callable[..., Any]]]:
+        """The lines, the blocks' params, and what turns those into distributions: once, or for each of some draws."""
         if "cell_likelihood" not in self.record.outcome.overrides:
-            estimator, params = self.predictor
-            yield params, lambda own, exposure, margins, _: estimator.predictive(own, exposure, margins)
+            sampled = self.record.recipe.method == "gibbs"
+            estimator = self.family.point if sampled else self.predictor[0]
+            for state in self.some_draws() if sampled else [self.state]:
+                params = state.blocks[self.model.number].params if sampled else self.predictor[1]
+                yield state, params, lambda own, exposure, margins, _: estimator.predictive(own, exposure, margins)
             return
         (model, _), draws = self.to_pyro(), self.record.outcome.draws
         counts = [self.state.counts[axis] for axis in self.model.axes]
@@ -215,7 +248,17 @@ class TablePredictor(TableEstimates):
 
         for draw in range(MODEL_DRAWS):
             with model.given({site: torch.tensor(values[0, draw]) for site, values in draws.items()}) as given:
-                yield given.theta[self.model.number], predictive
+                yield self.state, given.theta[self.model.number], predictive
+
+
+def _chunks(
+    i: np.ndarray, j: np.ndarray, t: np.ndarray | None, width: int
+) -> Iterator[tuple[slice, tuple[Tensor, Tensor], Tensor | None]]:
+    """Runs of cells that have ``width`` distributions each, with their rows and columns, and their exposures."""
+    for start in range(0, max(len(i), 1), step := max(1, CHUNK // width)):
+        span = slice(start, start + step)
+        exposure = None if t is None else torch.from_numpy(t[span])[:, None, None]
+        yield span, (torch.from_numpy(i[span]), torch.from_numpy(j[span])), exposure
 
 
 def classify_lines(new: Sequence[tuple[TablePredictor, Data]], side: int) -> Classified:
@@ -227,8 +270,24 @@ def classify_lines(new: Sequence[tuple[TablePredictor, Data]], side: int) -> Cla
     for table, data in new:
         with in_table(table.name, [one.name for one in first.record.tables]):
             parts.append(table.new_cells(side, data))
-    if first.record.outcome.draws and not isinstance(first.predictor[0], Posterior):
+    if first.record.recipe.method == "gibbs":
+        return _averaged_classes(parts, first.some_draws(), side, axis)
+    if first.record.outcome.draws:
         log_pi = ClassPrior().expected_log(torch.tensor(first.proportions(axis)))
     else:
         log_pi = first.record.axes[axis].prior.expected_log(first.state.axes[axis].pi)
     return classify(parts, first.state.members, side, log_pi)
+
+
+def _averaged_classes(parts: Sequence[NewCells], draws: Iterator[State], side: int, axis: int) -> Classified:
+    found = []
+    for state in draws:
+        drawn = [
+            part._replace(
+                model=replace(part.model, estimator=part.model.family.point),
+                params=state.blocks[part.model.number].params,
+            )
+            for part in parts
+        ]
+        found.append(classify(drawn, state.members, side, ClassPrior().expected_log(state.axes[axis].pi)))
+    return Classified(torch.stack([one.phi for one in found]).mean(0), float(np.mean([one.bound for one in found])))

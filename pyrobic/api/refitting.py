@@ -1,0 +1,79 @@
+"""The arguments of ``pyrobic.fit`` that would make a fit again, read from the fit itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyrobic.api.arguments import OPTIONS
+from pyrobic.data.storage import ROWS
+from pyrobic.families.registry import get_family
+from pyrobic.model.building import make_problem
+from pyrobic.model.counts import EACH
+from pyrobic.model.dataset import Dataset, Source
+from pyrobic.model.options import by_table
+from pyrobic.results.estimates import Estimates
+
+OF_THE_DATA = ("data", "exposure", "unlisted")
+"""The arguments that cannot change, since the data would then be others."""
+
+
+def arguments_of(fit: Estimates, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """With these ``changes``. A dict by table leaves the tables that it does not name as they were."""
+    if fixed := [name for name in OF_THE_DATA if name in changes]:
+        raise ValueError(f"{fixed[0]} cannot change in a refit: call pyrobic.fit")
+    if fit.record.outcome.overrides and fit.record.recipe.model is None and "model" not in changes:
+        raise ValueError("this needs the fit's extended model: use pyrobic.load(path, data=..., model=...)")
+    changes, names = dict(changes), list(fit.tables)
+    sources = [Source(part.name, part.data, part.family, part.model.units) for part in fit.parts]
+    model = _model(fit, Dataset(tuple(sources), fit.record.layout))
+    for number, family in enumerate(by_table(changes.pop("family", None), names, "family")):
+        if family is not None and (new := get_family(family)).name != sources[number].family.name:
+            units = sources[number].units if new.discrete == sources[number].family.discrete else None
+            sources[number] = sources[number]._replace(family=new, units=units)
+            if model["prior"] is not None:  # its hyperparameters were the old family's
+                model["prior"][names[number]] = {"pi": model["prior"][names[number]]["pi"]}
+    if isinstance(changes.get("margins"), Mapping) and "*" not in changes["margins"]:
+        changes["margins"] = model["margins"] | dict(changes["margins"])
+    dataset = Dataset(tuple(sources), fit.record.layout)
+    return {"data": dataset, "family": None} | model | _method(fit, changes) | changes
+
+
+def _model(fit: Estimates, dataset: Dataset) -> dict[str, Any]:
+    axes, margins = fit.record.axes, {part.name: part.margins for part in fit.parts}
+    known = [None if axis.known is None else axis.known.numpy() for axis in axes]
+    cols = {part.name: known[part.axis] for part in fit.parts if known[part.axis] is not None}
+    model = {"margins": margins, "known_rows": known[ROWS], "known_cols": cols or None, "prior": None}
+    if not fit.has_prior:
+        return model
+    # Only what differs from the weak prior was given. The rest must follow any change of the margins.
+    prior: dict[str, Any] = {"pi": axes[ROWS].prior.concentration}
+    for part, weak in zip(fit.parts, make_problem(dataset, _counts(fit, True), margins=margins).tables, strict=True):
+        given = {key: value for key, value in part.family.hyper.items() if value != weak.family.hyper[key]}
+        prior[part.name] = given | {"pi": axes[part.axis].prior.concentration}
+    return model | {"prior": prior}
+
+
+def _counts(fit: Estimates, fixed: bool) -> tuple[Any, dict[str, Any]]:
+    """The counts that were chosen, or those that were asked for."""
+    recipe = fit.record.recipe
+    asked = [None if axis in recipe.open_ended else own for axis, own in enumerate(recipe.ranges)]
+    counts = fit.state.counts if fixed else asked
+    return counts[ROWS], {part.name: EACH if part.model.each else counts[part.axis] for part in fit.parts}
+
+
+def _method(fit: Estimates, changes: Mapping[str, Any]) -> dict[str, Any]:
+    recipe = fit.record.recipe
+    method, init = changes.get("method", recipe.method), changes.get("init", recipe.init or "search")
+    init = "search" if "n_classes" in changes and "init" not in changes else init
+    found = {"method": method, "init": init, "effort": recipe.effort, "seed": recipe.seed}
+    found["n_classes"] = _counts(fit, not (isinstance(init, str) and init == "search"))
+    found |= {name: getattr(recipe, name) for name in ("model", "autoguide")}
+    if max(map(len, recipe.ranges)) > 1 and "prior" not in changes:
+        found["criterion"] = recipe.criterion
+    if method == recipe.method:
+        found |= {name: getattr(recipe, name) for name, methods in OPTIONS.items() if method in methods}
+        found["batch_size"] = recipe.batch_size and (recipe.batch_size[ROWS], max(recipe.batch_size[1:]))
+        found |= {"max_iter": recipe.max_iter, "max_time": recipe.max_time}
+        found["tol"] = None if recipe.rough_tol else recipe.tol
+    return found

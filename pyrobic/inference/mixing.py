@@ -1,0 +1,95 @@
+"""Whether Markov chains have mixed: split R-hat and effective sample size, on ranks (Vehtari et al., 2021)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyrobic.data.storage import ROWS
+from pyrobic.model.table import TableModel, axis_site
+
+MOST_R_HAT, LEAST_SIZE = 1.05, 100.0
+"""The chains have converged if no split R-hat exceeds the first, and no effective sample size is below the second."""
+
+WATCHED_CELLS = 64
+"""The cells of each table whose own theta is watched. They cover a short side whole."""
+
+
+class Mixing(NamedTuple):
+    r_hat: float  # the largest
+    size: float  # the smallest effective sample size
+
+    @property
+    def converged(self) -> bool:
+        return self.r_hat <= MOST_R_HAT and self.size >= LEAST_SIZE
+
+
+def mixing(tables: Sequence[TableModel], draws: Mapping[str, np.ndarray]) -> Mixing:
+    """Of theta and pi, and of quantities that no numbering of the classes changes."""
+    aligned = [values for name, values in draws.items() if name.startswith(("theta", "pi"))]
+    watched = [*aligned, *(values for table in tables for values in label_free(tables, table, draws))]
+    return Mixing(max(map(split_r_hat, watched)), min(map(effective_size, watched)))
+
+
+def label_free(
+    tables: Sequence[TableModel], table: TableModel, draws: Mapping[str, np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Theta's mean and mean square over the cells, the theta of some cells, and the sizes of their lines' classes."""
+    theta = draws[table.site("theta")]
+    theta = theta.reshape(*theta.shape[:4], -1)
+    chain, draw = np.indices(theta.shape[:2])[..., None]
+    pis, labels = [], []
+    for axis in table.axes:
+        if axis != ROWS and table.each:
+            pis.append(np.full((*theta.shape[:2], theta.shape[3]), 1 / theta.shape[3]))
+            labels.append(_spread(theta.shape[3]))
+            continue
+        pis.append(draws[axis_site(tables, axis, "pi")])
+        yield np.square(pis[-1]).sum(-1)
+        if (z := draws.get(axis_site(tables, axis, "z"))) is not None:
+            labels.append(z[..., _spread(z.shape[-1])])
+            yield pis[-1][chain, draw, labels[-1]]
+    yield from (np.einsum("cdk,cdl,cdkle->cde", *pis, power) for power in (theta, theta**2))
+    if len(labels) == 2:
+        yield theta[chain, draw, labels[0], labels[1]]
+
+
+def _spread(size: int) -> np.ndarray:
+    return np.resize(np.random.default_rng(size).permutation(size), WATCHED_CELLS)
+
+
+def split_r_hat(draws: np.ndarray) -> float:
+    """The largest of draws (chain, draw, ...)."""
+    if draws.shape[1] < 4:
+        return np.inf
+    ranks = _split_ranks(draws)
+    return float(np.sqrt(_pooled_variance(ranks) / ranks.var(1, ddof=1).mean(0)).max(initial=1.0))
+
+
+def effective_size(draws: np.ndarray) -> float:
+    """The smallest of draws (chain, draw, ...), by Geyer's initial monotone sequence."""
+    if draws.shape[1] < 4:
+        return 0.0
+    ranks = _split_ranks(draws)
+    n_halves, n = ranks.shape[:2]
+    power = np.abs(np.fft.rfft(ranks - ranks.mean(1, keepdims=True), 2 * n, 1)) ** 2
+    covariance = np.fft.irfft(power.mean(0), axis=0)[:n] / (n - 1)
+    correlation = 1 - (covariance[0] - covariance) / _pooled_variance(ranks)
+    pairs = np.minimum.accumulate(correlation[: n - 1 : 2] + correlation[1::2]).clip(0)
+    return float(n_halves * n / (2 * pairs.sum(0) - 1).max(initial=1.0))
+
+
+def _split_ranks(draws: np.ndarray) -> np.ndarray:
+    """(half of a chain, draw, quantity), without those that are constant. On ranks, heavy tails do not matter."""
+    half = draws.shape[1] // 2
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * len(draws) * half, -1)
+    # Ties, as in the proportion of a single class, are broken at random: their order would read as a trend.
+    shuffle = np.random.default_rng(0).permutation(len(halves))
+    ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, -1)
+    return ranks[..., (halves != halves[0]).any(0)]
+
+
+def _pooled_variance(ranks: np.ndarray) -> np.ndarray:
+    return ranks.var(1).mean(0) + ranks.mean(1).var(0, ddof=1)
