@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+
+COMPUTATION, INTERVALS, MODEL = "computation", "intervals", "model"
+LABELS = ("row_labels", "col_labels")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Check:
         What was found, in words and with that number.
     advice
         What to do next. It is empty if the fit passed.
+    affects
+        The verdicts that it fails, if it failed.
+    remedy
+        The advice as a call on ``fit``, where it has one.
     """
 
     name: str
@@ -29,10 +36,23 @@ class Check:
     value: float
     finding: str
     advice: str
+    affects: tuple[str, ...] = ()
+    remedy: Remedy | None = None
 
 
-def judged(name: str, ok: object, value: float, finding: str, advice: str) -> Check:
-    return Check(name, bool(ok), float(value), finding, "" if ok else advice)
+@dataclass(frozen=True)
+class Remedy:
+    call: str
+    nats: float = 0.0  # what a better model is expected to gain, by which such remedies are ranked
+
+
+def judged(
+    name: str, value: float, finding: str, advice: str, affects: Sequence[str], remedy: Remedy | None = None
+) -> Check:
+    """A check that has failed if it affects anything."""
+    if not affects:
+        return Check(name, True, float(value), finding, "")
+    return Check(name, False, float(value), finding, advice, tuple(dict.fromkeys(affects)), remedy)
 
 
 def across_tables(by_table: Mapping[str, list[Check]]) -> list[Check]:
@@ -46,9 +66,11 @@ def across_tables(by_table: Mapping[str, list[Check]]) -> list[Check]:
     merged = []
     for checks_of_name in by_name.values():
         failed = [table for table, check in checks_of_name.items() if not check.ok]
+        failed.sort(key=lambda table: -getattr(checks_of_name[table].remedy, "nats", 0.0))
+        affects = tuple(dict.fromkeys(name for table in failed for name in checks_of_name[table].affects))
         first, *others = failed or checks_of_name
         rest = f" It {'fails' if failed else 'passes'} in {len(others)} more: {', '.join(others[:4])}" * bool(others)
         rest += (", ..." if len(others) > 4 else ".") * bool(others)
         check = checks_of_name[first]
-        merged.append(replace(check, finding=f"Table {first}: {check.finding}{rest}"))
+        merged.append(replace(check, finding=f"Table {first}: {check.finding}{rest}", affects=affects))
     return merged

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import COLS, LINES, ROWS, Backend
-from pyrobic.diagnostics.check import Check, judged
+from pyrobic.diagnostics.check import LABELS, MODEL, Check, Remedy, judged
+from pyrobic.diagnostics.remedies import free_counts, with_margins
 from pyrobic.inference.elbo import icl_price
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import facing
@@ -36,35 +37,48 @@ def occupied_classes(fit: Partition, axis: int) -> Tensor:
     return fit.state.axes[axis].phi.max(0).indices.unique()
 
 
+def read_as_groups(fit: Estimates, side: int) -> bool:
+    """Whether a side's classes were chosen by the search, and are finer than the groups that its summary shows."""
+    axes = inferred_axes(fit.record.tables)[1:] if side else [ROWS]
+    chosen = any(len(fit.record.recipe.ranges[axis]) > 1 for axis in axes)
+    return chosen and 1 < fit.n_groups[side] < fit.n_classes[side]
+
+
 def check_labels(fit: Estimates) -> Check:
-    observed: list[list[Tensor]] = [[], []]
+    observed: list[list[np.ndarray]] = [[], []]
     for part in fit.parts:
         products = part.data.products(Powers(0), Backend(part.model.dtype))
         for side in (ROWS, COLS):
             weight = products(side, torch.ones(1, part.shape[1 - side], dtype=torch.float64))[0, 0]
-            observed[side].append(weight > 1e-9 * weight.max())
-    cols = [
-        (part.col_certainty, seen) for part, seen in zip(fit.parts, observed[COLS], strict=True) if not part.model.each
-    ]
-    by_side = [[(fit.certainty(ROWS), torch.stack(observed[ROWS]).any(0))], cols][: 1 + bool(cols)]
-    wrong = [max(0.0, 1 - np.concatenate([sure[seen.numpy()] for sure, seen in own]).mean()) for own in by_side]
-    shares = " and ".join(f"{share:.1%} of the {line} labels" for share, line in zip(wrong, LINES, strict=False))
+            observed[side].append((weight > 1e-9 * weight.max()).numpy() & (not (side and part.model.each)))
+    wrong, shares, affects = [], [], []
+    for side, seen in enumerate([np.any(observed[ROWS], 0), fit.by_column(observed[COLS])]):
+        if not seen.any():
+            continue
+        wrong.append(share := max(0.0, 1 - fit.certainty(side)[seen].mean()))
+        shares.append(f"{share:.1%} of the {LINES[side]} labels")
+        if share > UNCERTAIN and read_as_groups(fit, side):
+            share = max(0.0, 1 - fit.grouped(side)[1][seen].mean())
+            shares[-1] += f" ({share:.1%} among the {fit.n_groups[side]} groups)"
+        affects += [LABELS[side]] * bool(share > UNCERTAIN)
     advice = "Use the probabilities in phi1 and phi2 in place of the labels, or fit fewer classes."
-    return judged("labels", max(wrong) <= UNCERTAIN, max(wrong), f"About {shares} are likely wrong.", advice)
+    remedy = Remedy("fit.row_table()" if LABELS[ROWS] in affects else "fit.col_table()")
+    return judged("labels", max(wrong), f"About {' and '.join(shares)} are likely wrong.", advice, affects, remedy)
 
 
 def check_classes(fit: Estimates) -> Check:
-    faults = []
+    faults, affects, counts = [], [], list(fit.state.counts)
     for axis in inferred_axes(fit.record.tables):
         line, first = axis_name(fit, axis), fit.first_classes[axis - 1] if axis else 0
-        empty = np.setdiff1d(np.arange(fit.state.counts[axis]), occupied_classes(fit, axis))
+        empty = np.setdiff1d(np.arange(counts[axis]), occupied_classes(fit, axis))
         faults += [f"{line} class {first + k} is empty" for k in empty]
-        faults += [
-            f"{line} classes {first + a} and {first + b} cannot be told apart" for a, b in _duplicates(fit, axis)
-        ]
+        alike = [] if read_as_groups(fit, side_of(axis)) else _duplicates(fit, axis)
+        faults += [f"{line} classes {first + a} and {first + b} cannot be told apart" for a, b in alike]
+        affects += [MODEL] * bool(len(empty) or alike) + [LABELS[side_of(axis)]] * bool(alike)
     listed = "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")
     finding = f"Some classes are not needed: {listed}." if faults else "No class is empty, and no two are alike."
-    return judged("classes", not faults, len(faults), finding, "Fit fewer classes, or let n_classes=None choose them.")
+    advice = "Fit fewer classes, or let n_classes=None choose them."
+    return judged("classes", len(faults), finding, advice, affects, free_counts(fit, more=False))
 
 
 def _duplicates(fit: Estimates, axis: int) -> list[tuple[int, int]]:
@@ -97,12 +111,14 @@ def check_baselines(part: TableEstimates) -> list[Check]:
     share, side = max((_sliced_share(part, side), side) for side in sides)
     if share >= BY_TOTALS:
         finding = f"The {LINES[side]} totals make up {share:.0%} of how two classes that run into each other differ."
-        return [judged("levels", False, share, finding, margin_advice(side))]
+        return [
+            judged("levels", share, finding, margin_advice(side), [LABELS[side], MODEL], with_margins(part, [side]))
+        ]
     share, side = max((baseline_share(part, side), side) for side in sides)
     finding = f"The {LINES[side]} totals make up {share:.0%} of how the {LINES[side]} classes differ."
     if share >= BY_TOTALS:
         finding += " The classes are distinct all the same; margins would take the totals out."
-    return [judged("levels", True, share, finding, "")]
+    return [judged("levels", share, finding, "", ())]
 
 
 def _sliced_share(part: TableEstimates, side: int) -> float:

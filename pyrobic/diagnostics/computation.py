@@ -5,106 +5,121 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from pyrobic.diagnostics.check import Check, judged
-from pyrobic.diagnostics.classes import occupied_classes
-from pyrobic.diagnostics.runs import rerun, sweep_work
+from pyrobic.data.storage import LINES, ROWS
+from pyrobic.diagnostics.alternatives import Alternatives
+from pyrobic.diagnostics.check import COMPUTATION, INTERVALS, LABELS, Check, Remedy, judged
+from pyrobic.diagnostics.classes import occupied_classes, read_as_groups
+from pyrobic.diagnostics.remedies import THE_FIT, harder_search, refit
+from pyrobic.diagnostics.runs import sweep_work
 from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
 from pyrobic.inference.mixing import mixing
 from pyrobic.model.problem import Problem
-from pyrobic.model.state import facing
-from pyrobic.model.table import Table
+from pyrobic.model.state import State, facing
+from pyrobic.model.table import Table, inferred_axes
 from pyrobic.results.estimates import Estimates
 
-SMALL = 3e6
-"""Up to this much work in a sweep, a check affords a search or several chains."""
+SMALL = 7.5e5
+"""Up to this much work in a sweep, a check affords several chains."""
 
-BUDGET = 6e8
-"""The work that the sweeps of one check may take together: about two seconds."""
+BUDGET = 1.5e8
+"""The work that the sweeps of the short Gibbs run may take together: about half a second."""
 
-FEWEST_SWEEPS, MOST_SWEEPS = 8, 150
-"""Bounds on the sweeps of one check, whatever its budget allows."""
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 100
+"""Bounds on those sweeps, whatever the budget allows."""
 
 NUMERICAL_SWEEPS = 24
 """The most Gibbs sweeps where each solves for theta numerically."""
 
-RUNS, EFFORT, TOL = 2, 0.1, 1e-5
-"""The independent runs on small data. They need only find the optimum's classes, so they stop early."""
-
-SAME_CLASSES = 0.9
-"""Two runs agree if the adjusted Rand index of each axis is at least this."""
-
-RIVAL = 3.0
-"""Runs whose ELBOs differ by at most this many nats explain the data about equally well."""
+SAME_CLASSES = 0.8
+"""Two runs agree on a side if their adjusted Rand index is at least this."""
 
 CHAINS = 4
 """Of the short Gibbs run, on data so small that they cost little more than one."""
 
-THETA_DRAWS = 200_000
+THETA_DRAWS = 100_000
 """Values of theta drawn in all. Given each sweep's labels they are cheap, and many of them take out their noise."""
 
-MASS, LEAST_MASS = 0.9, 0.85
+MASS, LEAST_MASS = 0.9, 0.8
 """Mean-field's intervals of the first mass must hold the second under the exact posterior."""
 
-CERTAIN = 1e-3
+CERTAIN = 0.01
 """With a smaller share of every class in doubt, the guide is as good as exact, and no Gibbs run is needed."""
 
 
 def check_convergence(fit: Estimates) -> Check:
+    recipe, affects = fit.record.recipe, [] if fit.converged and not fit.record.outcome.cut_short else [COMPUTATION]
     if fit.method == "gibbs":
-        r_hat = mixing(fit.record.tables, fit.record.outcome.draws).r_hat
-        finding = f"The chains {'agree' if fit.converged else 'disagree'}: the largest split R-hat is {r_hat:.3f}."
-        return judged("convergence", fit.converged, r_hat, finding, "Raise draws, or fit fewer classes.")
+        r_hat, size = mixing(fit.record.tables, fit.record.outcome.draws)
+        finding = (
+            f"The chains have {'' if fit.converged else 'not '}mixed: the largest split R-hat is {r_hat:.3f}, "
+            f"and the smallest effective sample size is {size:,.0f}."
+        )
+        remedy = refit(draws=max(4 * recipe.draws, 500))
+        return judged("convergence", r_hat, finding, "Raise draws, or fit fewer classes.", affects, remedy)
     trace = fit.elbo_trace
-    gain = trace[-1] - trace[-2] if len(trace) > 1 else np.nan
+    gain = trace[-1] - trace[-2] if len(trace) > 1 else 0.0
     last = f"the ELBO last changed by {gain:.2g} nats" if len(trace) > 1 else "it took no step"
+    if fit.record.outcome.cut_short:
+        advice = f"Raise max_time, which was {recipe.max_time:g}."
+        return judged("convergence", gain, f"The fit was cut short: {last}.", advice, affects, refit(max_time=None))
     finding = f"The fit {'converged' if fit.converged else 'has not converged'}: {last}."
-    advice = f"Raise max_iter, which was {fit.record.recipe.max_iter}, and keep tol above 0."
-    return judged("convergence", fit.converged, gain, finding, advice)
+    advice = f"Raise max_iter, which was {recipe.max_iter}, and keep tol above 0."
+    remedy = refit(init=THE_FIT, max_iter=max(4 * recipe.max_iter, 5000), **({} if recipe.tol else {"tol": None}))
+    return judged("convergence", gain, finding, advice, affects, remedy)
 
 
-def check_agreement(fit: Estimates, problem: Problem, seed: int) -> Check:
-    small = sweep_work(fit) <= SMALL
-    index, gain = _against_new_runs(fit, problem, seed, small, EFFORT)
-    if small and index < SAME_CLASSES and gain < -RIVAL:  # quick searches that fall short are no evidence
-        index, gain = _against_new_runs(fit, problem, seed, small, 1.0)
-    numbers = f"(adjusted Rand index {index:.2f}, ELBO {gain:+,.1f} nats)"
-    if index >= SAME_CLASSES:
-        return judged("agreement", True, index, f"Independent runs find the same classes {numbers}.", "")
-    if gain < -RIVAL and not small:  # one plain run may well stop short of a search
-        return judged("agreement", True, index, f"One quick independent run found nothing as good {numbers}.", "")
-    advice = "The data support several groupings: report none as the only one, or fit fewer classes."
-    if abs(gain) > RIVAL:
-        cause = "The fit is at a local optimum" if gain > 0 else "The best optimum is hard to find"
-        advice = f"{cause}: refit with init='search' and a higher effort."
-    return judged("agreement", False, index, f"An independent run found other classes {numbers}.", advice)
+def check_agreement(fit: Estimates, alternatives: Alternatives, whole: Estimates) -> Check:
+    """``fit`` is the part of the ``whole`` fit that could be run again."""
+    (run, gain), indices, differing = alternatives.independent, [], []
+    for side, axes in enumerate([[ROWS], inferred_axes(fit.record.tables)[1:]]):
+        if not axes:
+            continue
+        ours, theirs = (_labels(state, axes) for state in (fit.state, run))
+        indices.append(index := adjusted_rand_index(ours, theirs))
+        numbers = f"{index:.2f} for the {LINES[side]}s"
+        if index < SAME_CLASSES and not alternatives.matters(gain) and read_as_groups(fit, side):
+            groups = fit.grouped(side)[0][fit.record.layout.order.argsort() if side else slice(None)]
+            index = adjusted_rand_index(groups, _nearest(theirs, groups))
+            numbers += f" ({index:.2f} for their {fit.n_groups[side]} groups)"
+        differing.append((numbers, index < SAME_CLASSES))
+    numbers = f"adjusted Rand index {' and '.join(text for text, _ in differing)}, ELBO {gain:+,.1f} nats"
+    affects = [LABELS[side] for side, (_, differs) in enumerate(differing) if differs]
+    if alternatives.matters(gain) and min(indices) < 1:
+        advice = "The fit is at a local optimum: refit with init='search' and a higher effort."
+        finding, remedy = f"An independent run found better classes: {numbers}.", harder_search(whole)
+        return judged("agreement", min(indices), finding, advice, [COMPUTATION, *affects], remedy)
+    if affects and alternatives.matters(-gain):  # a quick run may well stop short of the search
+        return judged("agreement", min(indices), f"An independent run found nothing as good: {numbers}.", "", ())
+    found = "other classes that are about as good" if affects else "much the same classes"
+    advice = "The data support several groupings: an ensemble shows which lines stay together."
+    finding = f"An independent run found {found}: {numbers}."
+    return judged("agreement", min(indices), finding, advice, affects, Remedy("pyrobic.ensemble(fit)"))
 
 
-def _against_new_runs(fit: Estimates, problem: Problem, seed: int, small: bool, effort: float) -> tuple[float, float]:
-    """How well the run that matters most agrees with the fit, and how much higher its ELBO is."""
-    settings = {"method": "cavi", "init": "search" if small else "spectral", "effort": effort, "tol": TOL}
-    runs = [
-        rerun(fit, problem, seed * RUNS + number + 1, max_iter=_sweeps(fit), **settings)
-        for number in range(RUNS if small else 1)
-    ]
-    # A rival that disagrees matters most. Without one, the run that came nearest speaks for all.
-    rivals = [run for run in runs if run.elbo > fit.elbo - RIVAL] or [max(runs, key=lambda run: run.elbo)]
-    return min((_agreement(fit, run), run.elbo - fit.elbo) for run in rivals)
+def _labels(state: State, axes: list[int]) -> np.ndarray:
+    """Of the lines of one side, table after table."""
+    labels, first = [], 0
+    for own in state.axes[1:] if axes[0] else state.axes[:1]:
+        labels.append(own.phi.max(0).indices.numpy() + first)
+        first += len(own.phi)
+    return np.concatenate(labels)
 
 
-def _agreement(fit: Estimates, run: Estimates) -> float:
-    labels = ([axis.phi.max(0).indices.numpy() for axis in one.state.axes] for one in (fit, run))
-    return min(map(adjusted_rand_index, *labels))
+def _nearest(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each line, the group to which most of its class belongs."""
+    return sp.csr_array((np.ones(len(labels)), (labels, groups))).argmax(1).ravel()[labels]
 
 
 def check_mean_field(fit: Estimates, problem: Problem) -> Check:
     intervals = f"{MASS:.0%} intervals for theta" + (", given each class's level," if fit.margins else "")
     if max(_doubt(fit, axis) for axis in problem.inferred) < CERTAIN:
-        finding = f"The labels are all but certain, so the {intervals} lose nothing to mean-field."
-        return judged("mean_field", True, MASS, finding, "")
+        finding = f"The labels are all but certain, so the {intervals} lose next to nothing to mean-field."
+        return judged("mean_field", MASS, finding, "", ())
     held = []
     for part, stats in zip(fit.parts, zip(*_drawn_statistics(fit, problem), strict=True), strict=True):
         posterior, blocks = part.family.posterior, part.blocks
@@ -116,8 +131,10 @@ def check_mean_field(fit: Estimates, problem: Problem) -> Check:
         held.append(((low <= theta) & (theta <= high)).mean((0, 1))[occupied].ravel())
     mass = np.concatenate(held).mean()
     finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
-    remedy = "take them from method='gibbs'" if problem.conjugate else "widen them, or fit fewer classes"
-    return judged("mean_field", mass >= LEAST_MASS, mass, finding, f"The intervals are too narrow: {remedy}.")
+    exact = problem.conjugate
+    advice = "The intervals are too narrow: " + ("take them from method='gibbs'." if exact else "widen them.")
+    remedy = refit(method="gibbs", init=THE_FIT) if exact else None
+    return judged("mean_field", mass, finding, advice, [INTERVALS] * bool(mass < LEAST_MASS), remedy)
 
 
 def _doubt(fit: Estimates, axis: int) -> float:
@@ -129,9 +146,9 @@ def _doubt(fit: Estimates, axis: int) -> float:
 def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[list[Tensor]]:
     """Each table's statistics (chains, J1, J2, S) under the labels of each Gibbs sweep, in the fit's class order."""
     sweeps = _sweeps(fit) if problem.conjugate else min(_sweeps(fit), NUMERICAL_SWEEPS)
-    state = gibbs.begin(problem, [fit.state] * (CHAINS if sweep_work(fit) <= SMALL / CHAINS else 1))
+    state = gibbs.begin(problem, [fit.state] * (CHAINS if sweep_work(fit) <= SMALL else 1))
     for index in range(sweeps):
-        state, conditionals = gibbs.step(problem, state)
+        state, conditionals = gibbs.step(problem, state, collapse=False)
         if index >= sweeps // 4:
             orders = gibbs.class_orders(problem, [axis.phi for axis in fit.state.axes], conditionals)
             yield [

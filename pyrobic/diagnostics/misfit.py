@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,30 +14,41 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.diagnostics.cells import Sample, submatrix
-from pyrobic.diagnostics.check import Check, judged
+from pyrobic.diagnostics.check import INTERVALS, MODEL, Check, Remedy, judged
 from pyrobic.diagnostics.classes import margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
+from pyrobic.diagnostics.remedies import more_classes, with_family, with_margins
 from pyrobic.results.prediction import TablePredictor
-from pyrobic.results.summary import at_ceiling, lacks_margins
+from pyrobic.results.summary import lacks_margins
 
 CELLS = 150_000
 """The most observed cells that are examined."""
 
-REPLICATES = 24
-"""Enough to know each measure's spread to about 15%."""
+FIRST_REPLICATES, REPLICATES = 4, 24
+"""The first are enough if every measure is then small or far out. All tell each measure's spread to about 15%."""
 
-SURPRISE = 4.0
-"""A measure is out of line if it lies this many of the replicates' standard deviations from their mean..."""
+SURPRISE, FAR_OUT = 4.0, 20.0
+"""A measure is out of line, or far out, if it lies this many of the replicates' standard deviations from their mean."""
 
-LEAST_RATIO = {
-    "dispersion": 1.15,
-    "zeros": 1.05,
-    "tails": 2.0,
-    "row_totals": 1.25,
-    "col_totals": 1.25,
-    "structure": 1.15,
-}
-"""...and exceeds that mean by this factor. Without one, large data would fail on misfit that is too small to matter."""
+DISPERSION = 1.5
+"""Counts that vary this many times too much make 90% intervals hold 82%."""
+
+ZEROS = 0.15
+"""The share of zeros matters if it is off by this part of the rarer kind of cell."""
+
+TAILS = 3.0
+"""Tails matter if they hold this many times the cells that they should."""
+
+PATTERN = {"row_totals": 0.05, "col_totals": 0.05, "structure": 0.1}
+"""A pattern matters if it makes up this share of the variance within the blocks..."""
+
+OF_EXPLAINED = 0.1
+"""...and totals also matter if they would add this share to what the classes explain, as they do on sparse data."""
+
+LEAST_RATIO = 1.15
+"""No measure matters that is less than this many times the replicates', however significant it is."""
+
+TOTALS = ("row_totals", "col_totals")
 
 LEVELS = 6
 """Of categorical data, the commonest levels whose indicators are examined."""
@@ -61,35 +74,124 @@ class Contrast(NamedTuple):
     def ratio(self) -> float:
         return self.observed / self.expected if self.expected > 0 else 1.0 + (self.observed > 0)
 
-    def exceeds(self, factor: float) -> bool:
-        return self.observed - self.expected > SURPRISE * self.spread and self.ratio >= factor
+    @property
+    def excess(self) -> float:
+        return self.observed - self.expected
 
-    def complement(self) -> Contrast:
-        """Of a share: the contrast of the rest."""
-        return Contrast(1 - self.observed, 1 - self.expected, self.spread)
+    def beyond(self, deviations: float) -> bool:
+        return abs(self.excess) > deviations * self.spread
 
 
-def check_misfit(fit: TablePredictor, seed: int) -> list[Check]:
-    rng = np.random.default_rng(seed)
-    sample = submatrix(fit.cells, CELLS, rng)
-    if not len(sample.y):
-        return []
-    cells = next(cell_distributions(fit, typical_draw(fit, sample), sample))
-    y = fit.family.observations(sample.y)
-    measure = _Measure(fit, sample, cells, y, rng)
-    replicated = [measure(cells.sample()[0]) for _ in range(REPLICATES)]
-    contrasts = {}
-    for name, observed in measure(y).items():
-        values = [one[name] for one in replicated]
-        # A share cannot be known more finely than to one cell.
-        least = 1 / len(y) if name in ("zeros", "tails") else 0.0
-        contrasts[name] = Contrast(observed, float(np.mean(values)), max(float(np.std(values, ddof=1)), least))
-    checks = [_tails(contrasts["tails"])] if not fit.family.discrete else []
-    if fit.family.discrete and not cells.has_enumerate_support:
-        checks += [_dispersion(fit, contrasts["dispersion"]), _zeros(fit, contrasts["zeros"])]
-    sides = [ROWS] if fit.model.each else [ROWS, COLS]  # a column's own theta fits its total
-    checks += [_totals(fit, side, contrasts) for side in sides if fit.shape[1 - side] > 1]
-    return checks + [_structure(fit, contrasts["structure"])] * (min(fit.shape) > 1)
+class Misfit:
+    """The checks of one table. ``explained`` is what the classes gain over a single block, in nats for each cell."""
+
+    def __init__(self, fit: TablePredictor, explained: float, seed: int) -> None:
+        self.fit, self.explained, rng = fit, explained, np.random.default_rng(seed)
+        self.contrasts: dict[str, Contrast] = {}
+        self.sample = sample = submatrix(fit.cells, CELLS, rng)
+        if not len(sample.y):
+            return
+        cells = next(cell_distributions(fit, typical_draw(fit, sample), sample))
+        y = fit.family.observations(sample.y)
+        names = ["tails"] * (not fit.family.discrete)
+        names += ["dispersion", "zeros"] * (fit.family.discrete and not cells.has_enumerate_support)
+        names += ["row_totals"] * (fit.shape[COLS] > 1) + ["col_totals"] * (fit.shape[ROWS] > 1 and not fit.model.each)
+        names += ["structure"] * (min(fit.shape) > 1)
+        measure, replicated = _Measure(fit, sample, cells, y, rng), []
+        observed = measure(y)
+        for count in (FIRST_REPLICATES, REPLICATES):
+            replicated += [measure(cells.sample()[0]) for _ in range(count - len(replicated))]
+            for name in names:
+                values = [one[name] for one in replicated]
+                least = 1 / len(y) if name in ("zeros", "tails") else 0.0  # a share is known only to one cell
+                spread = max(float(np.std(values, ddof=1)), least)
+                self.contrasts[name] = Contrast(float(observed[name]), float(np.mean(values)), spread)
+            if all(own.beyond(FAR_OUT) or not self._large(name) for name, own in self.contrasts.items()):
+                break
+
+    @property
+    def exact(self) -> bool:
+        """Whether the cells' own distribution shows no fault, however small."""
+        own = [self.contrasts[name] for name in ("dispersion", "tails") if name in self.contrasts]
+        return not any(one.beyond(SURPRISE) and one.ratio > LEAST_RATIO for one in own)
+
+    def checks(self) -> list[Check]:
+        makers = {"tails": self._tails, "dispersion": self._dispersion, "zeros": self._zeros}
+        makers |= {"row_totals": partial(self._totals, ROWS), "col_totals": partial(self._totals, COLS)}
+        return [makers.get(name, self._structure)(contrast) for name, contrast in self.contrasts.items()]
+
+    def _share(self, name: str) -> float:
+        """Of the variance within the blocks, that which a pattern makes up."""
+        n_cells, n_lines = len(self.sample.y), [len(lines) for lines in self.sample.lines]
+        in_line = {"row_totals": n_cells / n_lines[ROWS], "col_totals": n_cells / n_lines[COLS]}
+        return max(0.0, self.contrasts[name].excess / in_line.get(name, n_cells / math.prod(n_lines)))
+
+    def _large(self, name: str) -> bool:
+        contrast = self.contrasts[name]
+        if name == "zeros":  # set against the rarer kind of cell, since on sparse data both shares are near 1
+            return abs(contrast.excess) > ZEROS * min(contrast.expected, 1 - contrast.expected)
+        if name not in PATTERN:
+            return contrast.ratio >= {"dispersion": DISPERSION, "tails": TAILS}[name]
+        least = PATTERN[name] if name == "structure" else min(PATTERN[name], 2 * OF_EXPLAINED * self.explained)
+        return contrast.ratio >= LEAST_RATIO and self._share(name) >= least
+
+    def _fails(self, name: str) -> bool:
+        return name in self.contrasts and self._large(name) and self.contrasts[name].beyond(SURPRISE)
+
+    def _judged(self, name: str, value: float, finding: str, advice: str, remedy: Remedy | None) -> Check:
+        affects = [MODEL] + [INTERVALS] * (name == "dispersion" and self.fit.has_prior)
+        return judged(name, value, finding, advice, affects * self._fails(name), remedy)
+
+    def _count_remedy(self) -> tuple[str, Remedy | None]:
+        if self.fit.family.n_free > 1:
+            return "The family's own dispersion does not cover it: try margins, more classes, or your own Family.", None
+        ratio, events = max(self.contrasts["dispersion"].ratio, 1.0), 1 - self.contrasts["zeros"].observed
+        nats = self.fit.model.n_observed * events * (ratio - 1 - math.log(ratio)) / 2
+        return "Refit with family='negative_binomial'.", with_family(self.fit, "negative_binomial", nats)
+
+    def _dispersion(self, contrast: Contrast) -> Check:
+        state = "are overdispersed: within blocks they vary" if self._fails("dispersion") else "within blocks vary"
+        finding = f"The counts {state} {contrast.ratio:.2f} times as much as the fit expects."
+        return self._judged("dispersion", contrast.ratio, finding, *self._count_remedy())
+
+    def _zeros(self, contrast: Contrast) -> Check:
+        finding = f"{contrast.observed:.2%} of the cells are zero, where the fit expects {contrast.expected:.2%}."
+        too_few = "If zeros went unrecorded, or the counts are ratings, change the family.", None
+        return self._judged(
+            "zeros", contrast.observed, finding, *self._count_remedy() if contrast.excess > 0 else too_few
+        )
+
+    def _tails(self, contrast: Contrast) -> Check:
+        finding = (
+            f"{contrast.observed:.2%} of the cells lie over {FAR:g} standard deviations from their mean, "
+            f"where the fit expects {contrast.expected:.2%}."
+        )
+        advice = "Look for outliers, take logarithms, or use a heavy-tailed Family."
+        return self._judged("tails", contrast.ratio, finding, advice, None)
+
+    def _nats(self, name: str) -> float:
+        scale = self.contrasts["dispersion"].ratio if "dispersion" in self.contrasts else 1.0
+        return self.fit.model.n_observed * self._share(name) * scale / 2
+
+    def _totals(self, side: int, contrast: Contrast) -> Check:
+        finding = (
+            f"Within classes, the {LINES[side]} totals vary {contrast.ratio:.2f} times as much as the fit expects, "
+            f"which is {self._share(TOTALS[side]):.1%} of the cells' variance."
+        )
+        advice, remedy = more_classes(self.fit, [side])
+        if lacks_margins(self.fit, side):
+            sides = [one for one in (ROWS, COLS) if self._fails(TOTALS[one]) and lacks_margins(self.fit, one)]
+            advice = margin_advice(side)
+            remedy = with_margins(self.fit, sides, sum(self._nats(TOTALS[one]) for one in sides))
+        return self._judged(TOTALS[side], contrast.ratio, finding, advice, remedy)
+
+    def _structure(self, contrast: Contrast) -> Check:
+        finding = (
+            f"The strongest pattern left inside the blocks is {contrast.ratio:.2f} times as strong as noise makes, "
+            f"and {self._share('structure'):.1%} of their variance."
+        )
+        sides = [ROWS] if self.fit.model.each else [ROWS, COLS]
+        return self._judged("structure", contrast.ratio, finding, *more_classes(self.fit, sides))
 
 
 class _Measure:
@@ -144,59 +246,3 @@ def _moments(cells: Any) -> tuple[Tensor, Tensor]:
     return centre, (1.5 * gaps.median(0).values + 0.5 * gaps.median()).square().clamp_min(
         1.0 * cells.support.is_discrete
     )
-
-
-def _above(name: str, contrast: Contrast, finding: str, advice: str) -> Check:
-    return judged(name, not contrast.exceeds(LEAST_RATIO[name]), contrast.ratio, finding, advice)
-
-
-def _count_advice(fit: TablePredictor) -> str:
-    if fit.family.n_free > 1:
-        return "The family's own dispersion does not cover it: try margins, more classes, or a Family of your own."
-    return "Refit with family='negative_binomial'."
-
-
-def _dispersion(fit: TablePredictor, contrast: Contrast) -> Check:
-    state = "overdispersed" if contrast.exceeds(LEAST_RATIO["dispersion"]) else "not overdispersed"
-    finding = f"The counts are {state}: within blocks they vary {contrast.ratio:.2f} times as much as the fit expects."
-    return _above("dispersion", contrast, finding, _count_advice(fit))
-
-
-def _zeros(fit: TablePredictor, contrast: Contrast) -> Check:
-    # The difference is set against the rarer kind of cell, since on sparse data both shares are near 1.
-    rarer = min(contrast.expected, contrast.complement().expected)
-    gap = contrast.observed - contrast.expected
-    ok = abs(gap) <= max(SURPRISE * contrast.spread, (LEAST_RATIO["zeros"] - 1) * rarer)
-    finding = f"{contrast.observed:.2%} of the cells are zero, where the fit expects {contrast.expected:.2%}."
-    advice = (
-        _count_advice(fit) if gap > 0 else "If zeros went unrecorded, or the counts are ratings, change the family."
-    )
-    return judged("zeros", ok, contrast.observed, finding, advice)
-
-
-def _tails(contrast: Contrast) -> Check:
-    finding = (
-        f"{contrast.observed:.2%} of the cells lie over {FAR:g} standard deviations from their mean, "
-        f"where the fit expects {contrast.expected:.2%}."
-    )
-    return _above("tails", contrast, finding, "Look for outliers, take logarithms, or use a heavy-tailed Family.")
-
-
-def _totals(fit: TablePredictor, side: int, contrasts: dict[str, Contrast]) -> Check:
-    name, line = ("row_totals", "col_totals")[side], LINES[side]
-    finding = f"Within classes, the {line} totals vary {contrasts[name].ratio:.2f} times as much as the fit expects."
-    advice = margin_advice(side) if lacks_margins(fit, side) else _more_classes(fit, [side])
-    return _above(name, contrasts[name], finding, advice)
-
-
-def _structure(fit: TablePredictor, contrast: Contrast) -> Check:
-    finding = f"The strongest pattern left inside the blocks is {contrast.ratio:.2f} times as strong as noise makes."
-    return _above("structure", contrast, finding, _more_classes(fit, [ROWS] if fit.model.each else [ROWS, COLS]))
-
-
-def _more_classes(fit: TablePredictor, sides: list[int]) -> str:
-    which = f"more {LINES[sides[0]]} classes" if len(sides) == 1 else "more classes"
-    axes = [fit.model.axes[side] for side in sides]
-    if all(len(fit.record.recipe.ranges[axis]) > 1 and not at_ceiling(fit, axis) for axis in axes):
-        return f"The criterion would not pay for {which}: read the blocks as a summary, or ask for more in n_classes."
-    return f"Fit {which}, or let n_classes=None choose them."

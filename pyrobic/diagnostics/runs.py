@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -33,14 +32,13 @@ SETTLING_SWEEPS = 8
 """Sweeps that carry a fit's memberships to the optimum of a part of its data."""
 
 
-def rerun(fit: Estimates, problem: Problem, number: int, **changes: Any) -> Estimates:
-    """The fit's recipe, with ``changes``, from a start of its own and with its classes numbered as the fit's."""
+def rerun(fit: Estimates, problem: Problem, number: int) -> Estimates:
+    """The fit's recipe, from a start of its own and with its classes numbered as the fit's."""
     recipe = driver.independent(fit.record.recipe, number, fit.state)
     # A given start would only repeat the fit. An extension's sites cannot be renumbered afterwards, so its start
     # must already tell the classes apart.
     if not isinstance(recipe.init, str) or fit.draws:
         recipe = replace(recipe, init="search", start="search")
-    recipe = replace(recipe, **changes)
     start = aligned(fit.state, driver.begin(problem, recipe).state)
     outcome = driver.METHODS[recipe.method](problem, recipe, start)
     if not outcome.draws:

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 
-from pyrobic.diagnostics.check import Check, across_tables
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.diagnostics.alternatives import Alternatives
+from pyrobic.diagnostics.check import COMPUTATION, INTERVALS, LABELS, MODEL, Check, Remedy, across_tables
 from pyrobic.diagnostics.classes import check_baselines, check_classes, check_labels
 from pyrobic.diagnostics.computation import check_agreement, check_convergence, check_mean_field
 from pyrobic.diagnostics.draws import is_extended
-from pyrobic.diagnostics.misfit import check_misfit
+from pyrobic.diagnostics.misfit import Misfit
+from pyrobic.diagnostics.remedies import harder_search, more_classes
 from pyrobic.diagnostics.runs import runnable
 from pyrobic.inference.threads import threads_for
 from pyrobic.randomness import seeded
 from pyrobic.results.predictor import Predictor
+
+SUBJECTS = {
+    COMPUTATION: "the computation",
+    LABELS[ROWS]: "the row labels",
+    LABELS[COLS]: "the column labels",
+    INTERVALS: "the intervals",
+    MODEL: "the model",
+}
+"""The verdicts, and what each is on."""
 
 FAULTS = {
     "convergence": "it has not converged",
@@ -38,11 +52,45 @@ WIDTH = 100
 """Of the printed lines."""
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """Whether one part of a fit can be trusted. ``failed`` holds the checks that speak against it."""
+
+    name: str
+    failed: tuple[Check, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed
+
+    @property
+    def finding(self) -> str:
+        return "; ".join(FAULTS[check.name] for check in self.failed) or "no check speaks against it"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return "ok" if self.ok else f"FAIL: {self.finding}"
+
+
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
     """The checks that apply to a fit. ``diagnosis["dispersion"]`` looks one up, and ``in`` tells whether it ran."""
 
     checks: tuple[Check, ...]
+
+    @cached_property
+    def verdicts(self) -> dict[str, Verdict]:
+        """On the ``"computation"``, ``"row_labels"``, ``"col_labels"``, ``"intervals"`` and ``"model"``."""
+        return {name: Verdict(name, tuple([one for one in self.failed if name in one.affects])) for name in SUBJECTS}
+
+    @property
+    def next_step(self) -> str | None:
+        """The most useful thing to do, as a call on ``fit`` with the reason in a comment. None if all is well."""
+        if (check := self._most_urgent) is None:
+            return None
+        return f"{check.remedy.call if check.remedy else 'fit.plot()'}  # {self._reason(check)}"
 
     @property
     def ok(self) -> bool:
@@ -60,11 +108,43 @@ class Diagnosis:
         if self.ok:
             return f"The fit passes all {len(self.checks)} checks."
         faults = "; ".join(FAULTS[check.name] for check in self.failed)
-        return f"The fit fails {len(self.failed)} of {len(self.checks)} checks: {faults}."
+        failure = f"fit fails {len(self.failed)} of {len(self.checks)} checks: {faults}."
+        if not (sound := [SUBJECTS[name] for name, verdict in self.verdicts.items() if verdict.ok]):
+            return f"The {failure}"
+        listed = ", ".join(sound[:-1]) + " and " * (len(sound) > 1) + sound[-1]
+        return f"Nothing speaks against {listed}, but the {failure}"
 
     def table(self) -> pd.DataFrame:
         """One line for each check, indexed by its name."""
-        return pd.DataFrame(list(map(vars, self.checks))).set_index("name")
+        columns = ["name", "ok", "value", "finding", "advice", "affects"]
+        return pd.DataFrame(list(map(vars, self.checks)), columns=columns).set_index("name")
+
+    def text(self, call: bool = True) -> str:
+        """What ``print`` shows. Without ``call``, the next step is in words alone."""
+        parts = [textwrap.fill(self.verdict, WIDTH)]
+        parts.append("\n".join(_wrapped(f"{name:<13}", repr(verdict)) for name, verdict in self.verdicts.items()))
+        if urgent := self._most_urgent:
+            parts.append(f"Next step: {self.next_step}" if call else _wrapped("Next step: ", urgent.advice))
+        lines = [
+            _wrapped(f"{'ok' if check.ok else 'FAIL':<5}{check.name:<13}", f"{check.finding} {check.advice}".strip())
+            for check in sorted(self.checks, key=lambda check: check.ok)
+        ]
+        return "\n\n".join([*parts, "\n".join(lines)])
+
+    @property
+    def _most_urgent(self) -> Check | None:
+        """The computation comes first. Then the change of model that gains most, and last how the fit is read."""
+
+        def urgency(check: Check) -> tuple[float, ...]:
+            refits = check.remedy is not None and "refit" in check.remedy.call
+            kinds = check.name == "convergence", COMPUTATION in check.affects, refits and MODEL in check.affects
+            return *kinds, (check.remedy or Remedy("")).nats, check.name == "agreement", refits, MODEL in check.affects
+
+        return max(self.failed, key=urgency, default=None)
+
+    @staticmethod
+    def _reason(check: Check) -> str:
+        return FAULTS[check.name] + ("" if check.remedy else f". {check.advice}")
 
     def __contains__(self, name: object) -> bool:
         return any(check.name == name for check in self.checks)
@@ -79,12 +159,11 @@ class Diagnosis:
         return iter(self.checks)
 
     def __repr__(self) -> str:
-        lines = [textwrap.fill(self.verdict, WIDTH), ""]
-        for check in sorted(self.checks, key=lambda check: check.ok):
-            head = f"{'ok' if check.ok else 'FAIL':<5}{check.name:<13}"
-            text = f"{check.finding} {check.advice}".strip()
-            lines.append(textwrap.fill(text, WIDTH, initial_indent=head, subsequent_indent=" " * len(head)))
-        return "\n".join(lines)
+        return self.text()
+
+
+def _wrapped(head: str, text: str) -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=head, subsequent_indent=" " * len(head))
 
 
 def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
@@ -111,15 +190,36 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     if not isinstance(fit, Predictor):
         raise ValueError(f"fit must be a result of pyrobic.fit, not {type(fit).__name__}")
     with seeded(seed), threads_for(fit.all_data):
-        checks = [check_convergence(fit), *_by_new_runs(fit, seed), check_classes(fit)]
-        checks += [*across_tables({part.name: check_baselines(part) for part in fit.parts}), check_labels(fit)]
-        return Diagnosis((*checks, *across_tables({part.name: check_misfit(part, seed) for part in fit.parts})))
+        checks, alternatives = [check_convergence(fit)], None
+        if not is_extended(fit):  # CAVI and Gibbs cannot run an extended model
+            part, problem = runnable(fit, seed)
+            alternatives = Alternatives(part, problem, seed)
+        explained = alternatives.explained / problem.n_observed if alternatives else math.inf
+        misfits = {table.name: Misfit(table, explained, seed) for table in fit.parts}
+        of_cells = across_tables({name: misfit.checks() for name, misfit in misfits.items()})
+        if alternatives:
+            alternatives.exact = all(misfit.exact for misfit in misfits.values())
+            of_cells = [_with_finer(one, fit, alternatives) if one.name == "structure" else one for one in of_cells]
+        if alternatives and fit.method != "gibbs":  # which is exact, and whose R-hat compares independent runs
+            checks += [check_agreement(part, alternatives, fit)] if max(fit.state.counts) > 1 else []
+            checks += [check_mean_field(part, problem)] if fit.has_prior else []
+        checks += [check_classes(fit), *across_tables({table.name: check_baselines(table) for table in fit.parts})]
+        return Diagnosis((*checks, check_labels(fit), *of_cells))
 
 
-def _by_new_runs(fit: Predictor, seed: int) -> list[Check]:
-    # A Gibbs fit is exact, and its R-hat compares independent runs. CAVI and Gibbs cannot run an extended model.
-    if fit.method == "gibbs" or is_extended(fit):
-        return []
-    part, problem = runnable(fit, seed)
-    checks = [check_agreement(part, problem, seed)] if max(fit.state.counts) > 1 else []
-    return [*checks, check_mean_field(part, problem)] if fit.has_prior else checks
+def _with_finer(check: Check, fit: Predictor, alternatives: Alternatives) -> Check:
+    """The check of structure, once more classes have been tried. That finds what lies within single blocks."""
+    finer, gain = alternatives.finer
+    if gain <= 0:
+        return check
+    size = f", {gain / alternatives.explained:.1%} of what these explain" if alternatives.explained > gain else ""
+    check = replace(check, finding=f"{check.finding} More classes would gain {gain:,.0f} nats or more{size}.")
+    if not alternatives.matters(gain):
+        return check
+    sides = sorted({min(axis, COLS) for axis, count in enumerate(finer.counts) if count > fit.state.counts[axis]})
+    advice, remedy = more_classes(fit, sides or [ROWS], gain)
+    allowed = all(count in own for count, own in zip(finer.counts, fit.record.recipe.ranges, strict=True))
+    if allowed:
+        advice, remedy = "The search has missed some classes: refit with a higher effort.", harder_search(fit)
+    merged = [LABELS[side] for side in sides] * alternatives.clear_cut
+    return replace(check, ok=False, advice=advice, affects=(COMPUTATION if allowed else MODEL, *merged), remedy=remedy)

@@ -1,0 +1,134 @@
+"""What else could have been fitted: a single block, an independent run, and finer classes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pyrobic.inference.search import steps
+from pyrobic.inference.search.biclusters import with_biclusters
+from pyrobic.inference.search.coarse import find_best
+from pyrobic.inference.search.context import Candidate, Search
+from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.moves import Mixture
+from pyrobic.inference.search.proposals import made
+from pyrobic.inference.search.race import best_of
+from pyrobic.inference.starts import Start
+from pyrobic.limits import MAX_CLASSES
+from pyrobic.model.problem import Problem
+from pyrobic.model.state import State
+from pyrobic.model.table import Table
+from pyrobic.results.estimates import Estimates
+
+EFFORT, MOST_SWEEPS = 0.3, 60
+"""Of the independent run. It need only find its optimum's classes, so it stops early."""
+
+LARGE = 2_000_000
+"""With more stored cells than this, the independent run starts on a submatrix, as the search does."""
+
+FEW_SWEEPS = 4
+"""Those that settle a single block, or that show what finer classes gain."""
+
+LEAST_GAIN = 10.0
+"""Fewer nats than this never matter."""
+
+OF_EXPLAINED = 0.03
+"""Where the classes are not clear-cut, a gain matters if it is this share of what they explain."""
+
+DOUBT = 0.05
+"""Clear-cut classes have at most this share of their labels in doubt."""
+
+
+class Alternative(NamedTuple):
+    state: State
+    gain: float  # over the fit, in nats
+
+
+class Alternatives:
+    exact = True
+    """Whether the cells follow their family, as far as is known."""
+
+    def __init__(self, fit: Estimates, problem: Problem, seed: int) -> None:
+        self.fit, self.problem = fit, problem.map(Table.for_search)
+        self.rng = np.random.default_rng([seed, fit.record.recipe.seed, 1])
+
+    @cached_property
+    def explained(self) -> float:
+        """The nats that the fit gains over a single block."""
+        single = self._settled(self._fixed, [self.problem.members(axis) for axis in range(len(self.problem.axes))])
+        return max(0.0, self._own.score - single.score)
+
+    @cached_property
+    def independent(self) -> Alternative:
+        """A quick search at the fit's class counts."""
+        self.problem.meter.work = 0.0
+        if self.problem.stored > LARGE or any(table.family.stages() for table in self.problem.tables):
+            recipe = replace(self.fit.record.recipe, ranges=self._fixed.ranges, open_ended=[], criterion="elbo")
+            state = find_best(self.problem, replace(recipe, effort=EFFORT, max_iter=MOST_SWEEPS), self.rng).state
+            run = self._settled(self._fixed, state.members)
+        else:
+            run = steps.ascend(self._fixed, steps.first_fit(self._fixed)).fit
+        return Alternative(run.state, run.score - self._own.score)
+
+    @cached_property
+    def finer(self) -> Alternative:
+        """The fit after one round of the search's splits, or of its biclusters, whatever counts were asked for."""
+        search, state = self._free, self._own.state
+        plan = {
+            mix.axis: gaining[: search.ranges[mix.axis][-1] - mix.count]
+            for mix in self._mixtures
+            if mix.count + 1 in search.ranges[mix.axis] and (gaining := [move for move in mix.splits if move.gain > 0])
+        }
+        starts = [made(self._mixtures, plan)] if plan else []
+        before = float(search.criterion.score(state))
+        found = best_of(search, starts, before, enough=FEW_SWEEPS)
+        if not (found and self.matters(found.score - before)) and self._unsearched:
+            found = best_of(search, with_biclusters(search, state), before, enough=FEW_SWEEPS) or found
+        return Alternative(found.state, found.score - before) if found else Alternative(state, 0.0)
+
+    @cached_property
+    def clear_cut(self) -> bool:
+        """Whether the data look as if the model had made them. In real data, most classes would gain from a split."""
+        mixtures = [self._mixtures[axis] for axis in self.problem.inferred]
+        gains = [move.gain for mix in mixtures for move in mix.splits]
+        return self.exact and steps.doubt(mixtures) <= DOUBT and float(np.median(gains)) <= 0
+
+    def matters(self, gain: float) -> bool:
+        """Real data have many optima, and always gain from more classes. So there a gain is judged by its size."""
+        return gain > LEAST_GAIN and (gain > OF_EXPLAINED * self.explained or self.clear_cut)
+
+    @property
+    def _unsearched(self) -> bool:
+        """Whether the fit's own search had no room for biclusters."""
+        pairs = zip(self.fit.state.counts, self.fit.record.recipe.ranges, strict=True)
+        return not all(count + 1 in own for count, own in pairs)
+
+    @cached_property
+    def _own(self) -> Candidate:
+        """The fit, scored as its alternatives are."""
+        return self._settled(self._fixed, self.fit.state.members)
+
+    @cached_property
+    def _mixtures(self) -> list[Mixture]:
+        return [Mixture(self._free, self._own.state, axis) for axis in range(len(self.problem.axes))]
+
+    @cached_property
+    def _fixed(self) -> Search:
+        return self._search("elbo", [range(count, count + 1) for count in self.fit.state.counts])
+
+    @cached_property
+    def _free(self) -> Search:
+        recipe, problem = self.fit.record.recipe, self.problem
+        most = [min(own.size, MAX_CLASSES) if axis in problem.inferred else 1 for axis, own in enumerate(problem.axes)]
+        return self._search(recipe.criterion if problem.has_prior else "icl", [range(1, n + 1) for n in most])
+
+    def _search(self, criterion: str, ranges: list[range]) -> Search:
+        return Search(self.problem, CRITERIA[criterion](self.problem), tuple(ranges), [], EFFORT, MOST_SWEEPS, self.rng)
+
+    def _settled(self, search: Search, members: Start) -> Candidate:
+        if (found := best_of(search, [members], enough=FEW_SWEEPS)) is None:
+            raise FloatingPointError("the fit's ELBO is not a number")
+        return found

@@ -1,0 +1,74 @@
+"""Advice as calls that can be pasted. They name nothing but ``fit`` and ``pyrobic``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyrobic.data.storage import LINES, ROWS
+from pyrobic.diagnostics.check import Remedy
+from pyrobic.limits import FREE_CLASSES, MAX_CLASSES
+from pyrobic.model.building import MARGINS
+from pyrobic.model.counts import EACH
+from pyrobic.model.table import inferred_axes
+from pyrobic.results.partition import Partition
+from pyrobic.results.summary import at_ceiling
+from pyrobic.results.table import TableEstimates
+
+
+class _TheFit:
+    def __repr__(self) -> str:
+        return "fit"
+
+
+THE_FIT = _TheFit()
+
+
+def refit(nats: float = 0.0, **changes: Any) -> Remedy:
+    return Remedy(f"fit.refit({', '.join(f'{name}={value!r}' for name, value in changes.items())})", nats)
+
+
+def harder_search(fit: Partition) -> Remedy:
+    recipe = fit.record.recipe
+    return (
+        refit(effort=4 * max(recipe.effort, 1.0), seed=recipe.seed + 1)
+        if recipe.start == "search"
+        else refit(init="search")
+    )
+
+
+def with_margins(part: TableEstimates, sides: list[int], nats: float = 0.0) -> Remedy:
+    wanted = sorted({*sides, *part.model.held_margins})
+    return refit(nats, margins=_of_table(part, next(name for name, own in MARGINS.items() if own == wanted)))
+
+
+def with_family(part: TableEstimates, family: str, nats: float) -> Remedy:
+    sampled = part.record.recipe.method == "gibbs"  # which needs a conjugate family
+    return refit(nats, family=_of_table(part, family), **({"method": "cavi"} if sampled else {}))
+
+
+def _of_table(part: TableEstimates, value: Any) -> Any:
+    return {part.name: value} if len(part.record.tables) > 1 else value
+
+
+def free_counts(fit: Partition, more: bool, nats: float = 0.0) -> Remedy | None:
+    """A fit whose search chooses the counts, with room for ``more`` if they are wanted. None if this is such a fit."""
+    record, counts = fit.record, [EACH] * len(fit.record.axes)
+    asked: list[Any] = list(counts)
+    for axis in (axes := inferred_axes(record.tables)):
+        count, size = fit.state.counts[axis], record.axes[axis].size
+        crowded = count > FREE_CLASSES or (more and count > 0.8 * FREE_CLASSES)
+        asked[axis] = range(1, min(count * (1 + more), size, MAX_CLASSES) + 1) if crowded else None
+    ranges = record.recipe.ranges
+    tight = [at_ceiling(fit, axis) if more else ranges[axis][0] == fit.state.counts[axis] > 1 for axis in axes]
+    if not any(tight) and all(len(ranges[axis]) > 1 or record.axes[axis].size == 1 for axis in axes):
+        return None
+    cols = asked[1] if len(set(asked[1:])) == 1 else {table.name: asked[table.number + 1] for table in record.tables}
+    return refit(nats, n_classes=None if asked[ROWS] is None and cols is None else (asked[ROWS], cols))
+
+
+def more_classes(fit: Partition, sides: list[int], nats: float = 0.0) -> tuple[str, Remedy]:
+    which = f"more {LINES[sides[0]]} classes" if len(sides) == 1 else "more classes"
+    if remedy := free_counts(fit, True, nats):
+        return f"Fit {which}" + ", or let n_classes=None choose them" * ("None" in remedy.call) + ".", remedy
+    advice = f"The criterion would not pay for {which}: read the blocks as a summary, and predict from an ensemble."
+    return advice, Remedy("pyrobic.ensemble(fit)")
