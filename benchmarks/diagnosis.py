@@ -22,7 +22,10 @@ from benchmarks.timing import show
 
 COUNTS = {"family": "poisson", "margins": "both"}
 REAL = {
-    **{name: {"family": "bernoulli"} for name in ["house_votes84", "fraction_subtraction", "fungus_tree", "timss2011_aut"]},
+    **{
+        name: {"family": "bernoulli"}
+        for name in ["house_votes84", "fraction_subtraction", "fungus_tree", "timss2011_aut"]
+    },
     **{name: {"family": "categorical"} for name in ["bfi", "election", "mushroom"]},
     "heart": {"family": "mixed"},
     "srbct": {"family": "gaussian", "margins": "both"},

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +16,7 @@ from pyrobic.api.arguments import choice, make_recipe, number, whole
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
 from pyrobic.api.starts import with_each_of
-from pyrobic.inference import driver
+from pyrobic.inference import cavi, driver
 from pyrobic.inference.alignment import adjusted_rand_index, matching
 from pyrobic.inference.recipe import Recipe
 from pyrobic.meter import Reading
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS = ("cavi", "svi", "natural")
+STARTS = ("rough", "spectral", "dirichlet", "search")
+
+LEAST_WORK, REDRAWN = 10.0, 0.5
+"""If CAVI gains under this many tolerances from a spectral start, the default shuffles this share of its labels."""
 
 
 class _Run(NamedTuple):
@@ -61,6 +67,18 @@ class Comparison:
     traces: pd.DataFrame
     tolerance: float
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know to read the table."""
+        starts = self.traces.groupby("seed", sort=False)["gap"].first()
+        idle = ", ".join(map(str, starts.index[starts <= self.tolerance]))
+        which = "The start" if len(starts) == 1 else f"The start of seed {idle}"
+        note = (
+            f"{which} was already within the tolerance of the best ELBO. It left nothing to do, so its runs say "
+            "nothing of the methods' speed: try a rougher start, such as init='dirichlet'."
+        )
+        return [note] * bool(idle)
+
     def plot(self, ax: Sequence[Axes] | None = None) -> Figure:
         """Draw the gap to the best ELBO against seconds and against passes, on two axes."""
         from pyrobic.plots.comparison import plot_comparison
@@ -69,9 +87,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         layouts = {"elbo": "{:,.2f}", "gap": "{:,.2f}", "finished_gap": "{:,.2f}", "passes": "{:,.0f}"}
+        layouts["passes_to_best"] = layouts["passes"]
         formatters = {name: layout.format for name, layout in layouts.items()}
         table = self.table.to_string(index=False, formatters=formatters, float_format="{:.3g}".format, na_rep="-")
-        return f"{table}\n\nA run has reached the best ELBO if its gap is at most {self.tolerance:.3g} nats."
+        rule = f"A run has reached the best ELBO if its gap is at most {self.tolerance:.3g} nats."
+        return "\n".join([table, "", rule, *(textwrap.fill(f"Note: {note}", 110) for note in self.notes)])
 
 
 def compare(
@@ -80,7 +100,7 @@ def compare(
     n_classes: Any,
     methods: Sequence[str] = METHODS,
     *,
-    init: Any = "spectral",
+    init: Any = "rough",
     seeds: int | Sequence[int] | None = None,
     seed: int = 0,
     tolerance: float | None = None,
@@ -102,7 +122,8 @@ def compare(
     Parameters
     ----------
     data, family, n_classes, init, known_rows, known_cols, by, exposure, unlisted, progress
-        As in ``fit``. The default start is one unrefined spectral start.
+        As in ``fit``. The default start, ``"rough"``, is an unrefined spectral one. If that leaves next to nothing to
+        do, half of its labels are shuffled.
     methods
         Any of ``"cavi"``, ``"svi"`` and ``"natural"``.
     seeds, seed
@@ -132,8 +153,12 @@ def compare(
     problem = make_problem(dataset, with_each_of(init, n_classes), known=(known_rows, known_cols), by=by, **model)
     tolerance = max(1.0, 0.002 * problem.n_lines) if tolerance is None else number("tolerance", tolerance, 0)
 
+    rough = isinstance(init, str) and choice("init", init, STARTS) == "rough"
+
     def recipe(method: str, seed: int, **own: Any) -> Recipe:
-        return make_recipe(problem, dataset.layout, n_classes, method, init=init, seed=seed, **own)
+        return make_recipe(
+            problem, dataset.layout, n_classes, method, init="spectral" if rough else init, seed=seed, **own
+        )
 
     runs: list[_Run] = []
     with progress_bar(problem.meter, progress, "comparing"):
@@ -141,8 +166,12 @@ def compare(
             recipes = [recipe(m, one, **{"max_iter": max_iter, "tol": tol, **options.get(m, {})}) for m in methods]
             plain = recipe("cavi", one)
             start = driver.begin(problem, plain).state
-            if model.get("dtype") is None and driver.too_narrow(problem, driver.run_cavi(problem, plain, start).state):
+            ahead = driver.run_cavi(problem, plain, start)
+            if model.get("dtype") is None and driver.too_narrow(problem, ahead.state):
                 problem = problem.with_new_products(torch.float64)
+            if rough and ahead.trace[-1] - ahead.trace[0] < LEAST_WORK * tolerance:
+                start = _perturbed(problem, start, one)
+                recipes = [replace(own, init=start, start="given") for own in recipes]
             runs += [_run(problem, dataset, own, plain, start, warm_up=not runs) for own in recipes]
     best = {one: max((run for run in runs if run.seed == one), key=lambda run: run.fit.elbo) for one in seeds}
     traces = [
@@ -156,6 +185,17 @@ def compare(
         pd.DataFrame(traces, columns=["method", "seed", *Reading._fields, "gap"]),
         tolerance,
     )
+
+
+def _perturbed(problem: Problem, state: State, seed: int) -> State:
+    """Some lines swap their labels at random, so that every class keeps its size. Known labels stay."""
+    rng, phis = np.random.default_rng([seed, 1]), []
+    for axis, own in zip(problem.axes, state.axes, strict=True):
+        free = np.arange(axis.size) if axis.known is None else np.flatnonzero(axis.known.cpu() < 0)
+        chosen, order = rng.permutation(free)[: math.ceil(REDRAWN * len(free))], np.arange(axis.size)
+        order[chosen] = rng.permutation(chosen)
+        phis.append(own.phi[:, order])
+    return cavi.refined(problem, problem.start([problem.members(axis, phi) for axis, phi in enumerate(phis)]))
 
 
 def _run(problem: Problem, dataset: Dataset, recipe: Recipe, plain: Recipe, start: State, warm_up: bool) -> _Run:
@@ -192,7 +232,8 @@ def _line(run: _Run, best: _Run, tolerance: float) -> dict[str, Any]:
         "gap": reference.elbo - fit.elbo,
         "seconds": run.readings[-1].seconds,
         "passes": run.readings[-1].passes,
-        "seconds_to_best": close[0].seconds if close else np.nan,
+        "seconds_to_best": close[0].seconds * bool(close[0].passes) if close else np.nan,
+        "passes_to_best": close[0].passes if close else np.nan,
         "row_ari": adjusted_rand_index(reference.row_labels, fit.row_labels),
         "col_ari": adjusted_rand_index(reference.col_labels, fit.col_labels),
         "theta_error": max(errors),

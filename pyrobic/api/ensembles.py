@@ -197,7 +197,7 @@ def _run(job: _Job) -> _Result:
     torch.set_num_threads(job.threads)
     remote = os.getpid() != job.caller
     with warnings.catch_warnings(record=True) if remote else nullcontext([]) as caught:
-        result = fit(**job.arguments | ({"progress": False} if remote else {}))
+        result = fit(**dict(job.arguments, progress=False) if remote else job.arguments)
     return _Result(result.record, result.all_data if job.first else None, [one.message for one in caught or ()])
 
 

@@ -70,7 +70,9 @@ class Alternatives:
             state = find_best(self.problem, replace(recipe, effort=EFFORT, max_iter=MOST_SWEEPS), self.rng).state
             run = self._settled(self._fixed, state.members)
         else:
-            run = steps.ascend(self._fixed, steps.first_fit(self._fixed)).fit
+            first = steps.first_fit(self._fixed)
+            arrived = abs(first.fit.score - self._own.score) < 1 and self.clear_cut
+            run = (first if arrived else steps.ascend(self._fixed, first)).fit
         return Alternative(run.state, run.score - self._own.score)
 
     @cached_property

@@ -44,15 +44,20 @@ def read_as_groups(fit: Estimates, side: int) -> bool:
     return chosen and 1 < fit.n_groups[side] < fit.n_classes[side]
 
 
-def check_labels(fit: Estimates) -> Check:
+def inferred_lines(fit: Estimates) -> list[np.ndarray]:
+    """For each side, which lines have cells and a class that was inferred from them."""
     observed: list[list[np.ndarray]] = [[], []]
     for part in fit.parts:
         products = part.data.products(Powers(0), Backend(part.model.dtype))
         for side in (ROWS, COLS):
             weight = products(side, torch.ones(1, part.shape[1 - side], dtype=torch.float64))[0, 0]
             observed[side].append((weight > 1e-9 * weight.max()).numpy() & (not (side and part.model.each)))
+    return [np.any(observed[ROWS], 0), fit.by_column(observed[COLS])]
+
+
+def check_labels(fit: Estimates) -> Check:
     wrong, shares, affects = [], [], []
-    for side, seen in enumerate([np.any(observed[ROWS], 0), fit.by_column(observed[COLS])]):
+    for side, seen in enumerate(inferred_lines(fit)):
         if not seen.any():
             continue
         wrong.append(share := max(0.0, 1 - fit.certainty(side)[seen].mean()))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from pyrobic.data.storage import LINES, ROWS
+from pyrobic.data.storage import LINES
 from pyrobic.diagnostics.alternatives import Alternatives
 from pyrobic.diagnostics.check import COMPUTATION, INTERVALS, LABELS, Check, Remedy, judged
-from pyrobic.diagnostics.classes import occupied_classes, read_as_groups
+from pyrobic.diagnostics.classes import inferred_lines, occupied_classes, read_as_groups
 from pyrobic.diagnostics.remedies import THE_FIT, harder_search, refit
 from pyrobic.diagnostics.runs import sweep_work
 from pyrobic.inference import gibbs
@@ -20,7 +21,7 @@ from pyrobic.inference.alignment import adjusted_rand_index
 from pyrobic.inference.mixing import mixing
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State, facing
-from pyrobic.model.table import Table, inferred_axes
+from pyrobic.model.table import Table
 from pyrobic.results.estimates import Estimates
 
 SMALL = 7.5e5
@@ -29,7 +30,7 @@ SMALL = 7.5e5
 BUDGET = 1.5e8
 """The work that the sweeps of the short Gibbs run may take together: about half a second."""
 
-FEWEST_SWEEPS, MOST_SWEEPS = 8, 100
+FEWEST_SWEEPS, MOST_SWEEPS = 8, 60
 """Bounds on those sweeps, whatever the budget allows."""
 
 NUMERICAL_SWEEPS = 24
@@ -69,21 +70,22 @@ def check_convergence(fit: Estimates) -> Check:
         return judged("convergence", gain, f"The fit was cut short: {last}.", advice, affects, refit(max_time=None))
     finding = f"The fit {'converged' if fit.converged else 'has not converged'}: {last}."
     advice = f"Raise max_iter, which was {recipe.max_iter}, and keep tol above 0."
-    remedy = refit(init=THE_FIT, max_iter=max(4 * recipe.max_iter, 5000), **({} if recipe.tol else {"tol": None}))
+    stopping: dict[str, Any] = {} if recipe.tol else {"tol": None}
+    remedy = refit(init=THE_FIT, max_iter=max(4 * recipe.max_iter, 5000), **stopping)
     return judged("convergence", gain, finding, advice, affects, remedy)
 
 
 def check_agreement(fit: Estimates, alternatives: Alternatives, whole: Estimates) -> Check:
     """``fit`` is the part of the ``whole`` fit that could be run again."""
     (run, gain), indices, differing = alternatives.independent, [], []
-    for side, axes in enumerate([[ROWS], inferred_axes(fit.record.tables)[1:]]):
-        if not axes:
+    for side, seen in enumerate(inferred_lines(fit)):
+        if not seen.any():
             continue
-        ours, theirs = (_labels(state, axes) for state in (fit.state, run))
+        ours, theirs = (_labels(fit, state, side)[seen] for state in (fit.state, run))
         indices.append(index := adjusted_rand_index(ours, theirs))
         numbers = f"{index:.2f} for the {LINES[side]}s"
         if index < SAME_CLASSES and not alternatives.matters(gain) and read_as_groups(fit, side):
-            groups = fit.grouped(side)[0][fit.record.layout.order.argsort() if side else slice(None)]
+            groups = fit.grouped(side)[0][seen]
             index = adjusted_rand_index(groups, _nearest(theirs, groups))
             numbers += f" ({index:.2f} for their {fit.n_groups[side]} groups)"
         differing.append((numbers, index < SAME_CLASSES))
@@ -101,13 +103,9 @@ def check_agreement(fit: Estimates, alternatives: Alternatives, whole: Estimates
     return judged("agreement", min(indices), finding, advice, affects, Remedy("pyrobic.ensemble(fit)"))
 
 
-def _labels(state: State, axes: list[int]) -> np.ndarray:
-    """Of the lines of one side, table after table."""
-    labels, first = [], 0
-    for own in state.axes[1:] if axes[0] else state.axes[:1]:
-        labels.append(own.phi.max(0).indices.numpy() + first)
-        first += len(own.phi)
-    return np.concatenate(labels)
+def _labels(fit: Estimates, state: State, side: int) -> np.ndarray:
+    rows, *cols = (own.phi.max(0).indices.numpy() for own in state.axes)
+    return fit.by_column([own + first for own, first in zip(cols, fit.first_classes, strict=True)]) if side else rows
 
 
 def _nearest(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

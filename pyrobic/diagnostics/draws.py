@@ -117,8 +117,8 @@ def log_priors(fit: Estimates, draws: Draws) -> dict[str, Tensor]:
     priors = {table.site("theta"): table.family.posterior.prior() for table in tables}
     for axis in inferred_axes(tables):
         priors[axis_site(tables, axis, "pi")] = torch.distributions.Dirichlet(fit.state.axes[axis].prior)
-    values = {name: prior.log_prob(draws.sites[name]) for name, prior in priors.items()}
-    return {name: own.reshape(len(own), -1).sum(1) for name, own in values.items()}
+    densities = {name: prior.log_prob(draws.sites[name]) for name, prior in priors.items()}
+    return {name: own.reshape(len(own), -1).sum(1) for name, own in densities.items()}
 
 
 def typical_sites(part: TablePredictor) -> dict[str, Tensor]:

@@ -18,14 +18,15 @@ from pyrobic.diagnostics.check import INTERVALS, MODEL, Check, Remedy, judged
 from pyrobic.diagnostics.classes import margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
 from pyrobic.diagnostics.remedies import more_classes, with_family, with_margins
+from pyrobic.families.registry import get_family
 from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.summary import lacks_margins
 
-CELLS = 150_000
-"""The most observed cells that are examined."""
+CELLS, RARE = 20_000, 0.1
+"""The observed cells that are examined. Counts that average less than 1 get more, down to an average of ``RARE``."""
 
-FIRST_REPLICATES, REPLICATES = 4, 24
-"""The first are enough if every measure is then small or far out. All tell each measure's spread to about 15%."""
+REPLICATES = (2, 6, 24)
+"""The first show whether any measure is large, and the second whether it is far out. The third tell its spread."""
 
 SURPRISE, FAR_OUT = 4.0, 20.0
 """A measure is out of line, or far out, if it lies this many of the replicates' standard deviations from their mean."""
@@ -88,7 +89,7 @@ class Misfit:
     def __init__(self, fit: TablePredictor, explained: float, seed: int) -> None:
         self.fit, self.explained, rng = fit, explained, np.random.default_rng(seed)
         self.contrasts: dict[str, Contrast] = {}
-        self.sample = sample = submatrix(fit.cells, CELLS, rng)
+        self.sample = sample = submatrix(fit.cells, int(CELLS / _events(fit)), rng)
         if not len(sample.y):
             return
         cells = next(cell_distributions(fit, typical_draw(fit, sample), sample))
@@ -97,23 +98,25 @@ class Misfit:
         names += ["dispersion", "zeros"] * (fit.family.discrete and not cells.has_enumerate_support)
         names += ["row_totals"] * (fit.shape[COLS] > 1) + ["col_totals"] * (fit.shape[ROWS] > 1 and not fit.model.each)
         names += ["structure"] * (min(fit.shape) > 1)
-        measure, replicated = _Measure(fit, sample, cells, y, rng), []
+        measure = _Measure(fit, sample, cells, y, rng)
+        replicated: list[dict[str, float]] = []
         observed = measure(y)
-        for count in (FIRST_REPLICATES, REPLICATES):
+        for count in REPLICATES:
             replicated += [measure(cells.sample()[0]) for _ in range(count - len(replicated))]
             for name in names:
                 values = [one[name] for one in replicated]
                 least = 1 / len(y) if name in ("zeros", "tails") else 0.0  # a share is known only to one cell
                 spread = max(float(np.std(values, ddof=1)), least)
                 self.contrasts[name] = Contrast(float(observed[name]), float(np.mean(values)), spread)
-            if all(own.beyond(FAR_OUT) or not self._large(name) for name, own in self.contrasts.items()):
+            large = [own for name, own in self.contrasts.items() if self._large(name)]
+            if not large or (count > REPLICATES[0] and all(own.beyond(FAR_OUT) for own in large)):
                 break
 
     @property
     def exact(self) -> bool:
-        """Whether the cells' own distribution shows no fault, however small."""
-        own = [self.contrasts[name] for name in ("dispersion", "tails") if name in self.contrasts]
-        return not any(one.beyond(SURPRISE) and one.ratio > LEAST_RATIO for one in own)
+        """Whether the cells follow their family's distribution."""
+        spread = self.contrasts.get("dispersion")
+        return not (self._fails("tails") or (spread and spread.beyond(SURPRISE) and spread.ratio > LEAST_RATIO))
 
     def checks(self) -> list[Check]:
         makers = {"tails": self._tails, "dispersion": self._dispersion, "zeros": self._zeros}
@@ -156,7 +159,14 @@ class Misfit:
 
     def _zeros(self, contrast: Contrast) -> Check:
         finding = f"{contrast.observed:.2%} of the cells are zero, where the fit expects {contrast.expected:.2%}."
+        too_few: tuple[str, Remedy | None]
         too_few = "If zeros went unrecorded, or the counts are ratings, change the family.", None
+        binary = not (self.fit.cells.profile().above_one or self.fit.model.had_exposure)
+        if binary and (get_family("bernoulli").margin or not self.fit.margins):
+            too_few = (
+                "Every cell is 0 or 1: refit with family='bernoulli'.",
+                with_family(self.fit, "bernoulli", math.inf),
+            )
         return self._judged(
             "zeros", contrast.observed, finding, *self._count_remedy() if contrast.excess > 0 else too_few
         )
@@ -192,6 +202,11 @@ class Misfit:
         )
         sides = [ROWS] if self.fit.model.each else [ROWS, COLS]
         return self._judged("structure", contrast.ratio, finding, *more_classes(self.fit, sides))
+
+
+def _events(fit: TablePredictor) -> float:
+    counted = fit.family.discrete and fit.levels is None
+    return float(np.clip(fit.cells.profile().mean, RARE, 1.0)) if counted else 1.0
 
 
 class _Measure:
@@ -240,7 +255,7 @@ def _moments(cells: Any) -> tuple[Tensor, Tensor]:
     with contextlib.suppress(NotImplementedError):
         if (cells.mean + cells.variance).isfinite().all():
             return cells.mean, cells.variance
-    draws = cells.sample((REPLICATES,))
+    draws = cells.sample((REPLICATES[-1],))
     centre = draws.median(0).values
     gaps = (draws - centre).abs()
     return centre, (1.5 * gaps.median(0).values + 0.5 * gaps.median()).square().clamp_min(

@@ -217,7 +217,7 @@ def _with_finer(check: Check, fit: Predictor, alternatives: Alternatives) -> Che
     if not alternatives.matters(gain):
         return check
     sides = sorted({min(axis, COLS) for axis, count in enumerate(finer.counts) if count > fit.state.counts[axis]})
-    advice, remedy = more_classes(fit, sides or [ROWS], gain)
+    advice, remedy = more_classes(fit, [ROWS, COLS], gain)
     allowed = all(count in own for count, own in zip(finer.counts, fit.record.recipe.ranges, strict=True))
     if allowed:
         advice, remedy = "The search has missed some classes: refit with a higher effort.", harder_search(fit)

@@ -2,15 +2,18 @@
 
 A step gives a minibatch of rows, then one of columns, their best memberships. For a conjugate posterior, a natural
 gradient step on theta and pi is then a running average of the minibatch's statistics, scaled up to the whole matrix.
+Once the noise of that holds the ELBO down, each epoch ends on the mean of its minibatches.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.inference import cavi
@@ -24,14 +27,18 @@ from pyrobic.model.views import View
 BATCHES, LEAST_BATCH = 8, 32
 """By default the lines of each axis make this many minibatches, of at least this many lines."""
 
-DECAY = 0.5
+DECAY = 0.25
 """The default step size starts by remembering half an epoch, and falls by this factor when noise stalls the ELBO."""
-
-MEMORY = 4.0
-"""The step size stays above this over the number of steps so far, or the run could never forget its start."""
 
 UNSETTLED = 0.3
 """While the memberships change by more than this share of their spread in an epoch, a flat ELBO is no stall."""
+
+
+class Seen(NamedTuple):
+    """What a minibatch shows of one table."""
+
+    stats: Tensor
+    share: float  # of the table's cells
 
 
 def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
@@ -42,7 +49,7 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     batches = [_batches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
     per_epoch = max(counts[axis] for axis in problem.inferred)
     rate, watch = recipe.step_size or min(1.0, 2 / per_epoch), Watch(recipe.tol * sum(shape))
-    scored, progress = state, Progress.RISING
+    scored, progress, pooling = state, Progress.RISING, False
 
     def score() -> float:
         nonlocal scored
@@ -52,14 +59,17 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     trace = [problem.meter.observe(score)]
     while len(trace) <= recipe.max_iter and progress is not Progress.CONVERGED and not problem.meter.late():
         before, state = state, state.map(torch.clone)  # the steps write into it
+        seen: list[list[Seen]] = []
         for _ in range(per_epoch):
-            state = _step(problem, state, [next(lines) for lines in batches], rate)
+            state, found = _step(problem, state, [next(lines) for lines in batches], rate)
+            seen += [found] * pooling
+        state = _pooled(problem, state, seen) if pooling else state
         state = cavi.recentre(problem, state)
         trace.append(problem.meter.observe(score))
         if cavi.settled(before, state, UNSETTLED) and watch.stalled(len(trace), trace[-1]):
             progress = watch.by_cavi(problem, scored)
             if progress is Progress.NOISY and recipe.step_size is None:
-                rate = max(rate * DECAY, min(rate, MEMORY / (per_epoch * len(trace))))
+                rate, pooling = rate * DECAY, True
     return Outcome(scored, trace, progress is Progress.CONVERGED)
 
 
@@ -68,7 +78,8 @@ def _batches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.nda
         yield from map(np.sort, np.array_split(rng.permutation(size), count))
 
 
-def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) -> State:
+def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) -> tuple[State, list[Seen]]:
+    found: list[Seen] = []
     rows, everything = batch[ROWS], [np.arange(axis.size) for axis in problem.axes]
     by_row = problem.restricted([rows, *everything[1:]])
     state = _update(by_row, ROWS, rows, state, by_row.views(ROWS, state.members), rate)
@@ -90,8 +101,19 @@ def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) 
                 members = replaced(state.members, axis, state.members[axis].take(cols))
                 strip, view, share = by_col, own, len(cols) / len(everything[axis])
         blocks = state.blocks[table.number]
-        stats = blocks.stats.lerp(strip.block_stats(members, view) / share, rate)
+        found.append(Seen(strip.block_stats(members, view), share))
+        stats = blocks.stats.lerp(found[-1].stats / share, rate)
         state = state.with_blocks(table.number, table.blocks(stats, blocks))
+    return state, found
+
+
+def _pooled(problem: Problem, state: State, seen: list[list[Seen]]) -> State:
+    """Theta and pi from all minibatches of an epoch. They cover each line once, so their noise cancels."""
+    for table, own in zip(problem.tables, zip(*seen, strict=True), strict=True):
+        stats = torch.stack([one.stats for one in own]).sum(0) / sum(one.share for one in own)
+        state = state.with_blocks(table.number, table.blocks(stats, state.blocks[table.number]))
+    for axis in problem.inferred:
+        state = state.with_axis(axis, problem.axes[axis].state(state.members[axis]))
     return state
 
 

@@ -29,14 +29,11 @@ BATCH_TERMS = 500_000
 MAX_TERMS = 1 << 24
 """Such pairs in any step. A step at this size takes about 3 GB."""
 
-LOGIT_RATE, RATE = 0.4, 0.05
-"""Adam's first step sizes: for the memberships' logits, which have far to go, and for everything else."""
+LOGIT_RATE, RATE = 0.5, 0.05
+"""The first step sizes: of the memberships' natural gradient, where 1 is CAVI's update, and Adam's for all else."""
 
-FIRST_LOGIT, LEAST_LOGIT = -4.0, -25.0
-"""How far a logit may lie below its line's largest, at the start and later. Beyond that its gradient vanishes."""
-
-HARMLESS = 100.0
-"""Where a class suits a line worse than by these nats, its least membership is smaller in proportion."""
+FIRST_LOGIT = -10.0
+"""How far a logit may lie below its line's largest at the start, so that a few steps undo a wrong label."""
 
 CHECK_STEPS = 12
 """Steps in the first rounds, at a full batch. After each round the full-data ELBO is evaluated."""
@@ -56,7 +53,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     from pyro.infer import SVI, TraceEnum_ELBO
 
     from pyrobic.ppl.factored import FactoredELBO, obstacle
-    from pyrobic.ppl.optimiser import GuideAdam
+    from pyrobic.ppl.optimiser import GuideOptimiser
 
     with seeded(recipe.seed), torch.enable_grad():
         (model, guide), shape = to_pyro(problem, recipe, state), _sizes(problem)
@@ -79,7 +76,11 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             return value
 
         rate = recipe.step_size or RATE
-        optimiser = GuideAdam(guide, rate, rate * LOGIT_RATE / RATE, LEAST_LOGIT, _depths(problem, state))
+        shares = [own / size for own, size in zip(batch or shape, shape, strict=True)]
+        # A line's scores are as noisy as the share of its cells that a minibatch holds is small.
+        cells = [min(shares[1:]) if axis == ROWS else shares[ROWS] for axis in problem.inferred]
+        logit_rates = [min(1.0, rate * LOGIT_RATE / RATE) * own**0.5 for own in cells]
+        optimiser = GuideOptimiser(guide, rate, logit_rates, [shares[axis] for axis in problem.inferred])
         svi = SVI(model, guide, optimiser, loss)
         trace = [problem.meter.observe(score)]
         if recipe.max_iter:
@@ -119,14 +120,6 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     return Outcome(
         state, trace, converged, name, draws=draws, parameters=parameters, overrides=model.overrides(*CHANGEABLE)
     )
-
-
-def _depths(problem: Problem, state: State) -> list[torch.Tensor]:
-    """For each line and class, how much further its logit may fall, because the line would spoil that class."""
-    with problem.meter.paused():
-        views = {axis: problem.views(axis, state.members) for axis in problem.inferred}
-        logits = [cavi.class_logits(problem, axis, state, own)[0].T for axis, own in views.items()]
-    return [((one.amax(-1, keepdim=True) - one) / HARMLESS).clamp(1.0, 1e200).log() for one in logits]
 
 
 def _move_baselines(model: Any, guide: Any, optimiser: Any) -> None:

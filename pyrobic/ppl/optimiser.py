@@ -1,4 +1,4 @@
-"""The optimiser of ``method="svi"``: Adam, with a step size for each coordinate, and averaging."""
+"""The optimiser of ``method="svi"``: natural gradients for the memberships, Adam for the rest, and averaging."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ Its step size is multiplied by that ratio, by at most ``GROWTH`` either way, and
 """
 
 MOMENTUM, MEMORY, EPSILON = 0.7, 0.95, 1e-16
-"""Adam's constants. The memory is short and epsilon tiny, since a logit's gradient changes by orders of magnitude."""
+"""Adam's constants. The memory is short and epsilon tiny, since a gradient may change by orders of magnitude."""
+
+LEAST_LOGIT = -300.0
+"""How far a logit may lie below its line's largest, so that its gradient does not underflow."""
 
 
 class Coordinates:
@@ -50,20 +53,34 @@ class Coordinates:
         self.spread.zero_()
 
 
-class GuideAdam(PyroOptim):
-    """The memberships' logits get a first step size of their own, and are kept from saturating."""
+class Memberships:
+    """Natural gradient steps on one axis's logits (lines, J).
 
-    def __init__(
-        self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float, depths: list[Tensor]
-    ) -> None:
-        """``depths`` lower the bound on each logit of each axis whose classes are inferred."""
+    The plain gradient of a logit is proportional to its class's probability, so a line that is sure would never move.
+    """
+
+    def __init__(self, logits: Tensor, rate: float, share: float) -> None:
+        """``share`` is that of the lines in a minibatch, by which the loss is divided."""
+        self.logits, self.rate, self.share = logits, rate, share
+
+    def step(self) -> None:
+        if self.logits.grad is not None:
+            self.logits.sub_(self.logits.grad / self.logits.softmax(-1), alpha=self.rate * self.share)
+        self.bound(LEAST_LOGIT)
+
+    def bound(self, least: float) -> None:
+        self.logits.sub_(self.logits.amax(-1, keepdim=True)).clamp_min_(least)
+
+
+class GuideOptimiser(PyroOptim):
+    def __init__(self, guide: MeanFieldGuide, rate: float, logit_rates: list[float], shares: list[float]) -> None:
+        """The two lists hold what ``Memberships`` takes, for each axis whose classes are inferred."""
         super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
-        problem, self.least_logit = guide.model.problem, least_logit
-        names = [axis_attribute("logits", problem, axis) for axis in problem.inferred]
-        self.logits = [getattr(guide, f"{name}_unconstrained") for name in names]
+        problem, self.guide, self.n_steps = guide.model.problem, guide, 0
+        logits = [getattr(guide, f"{axis_attribute('logits', problem, at)}_unconstrained") for at in problem.inferred]
+        self.memberships = list(map(Memberships, logits, logit_rates, shares))
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
-        self.guide, self.depths, self.n_steps = guide, depths, 0
-        self.coordinates = [Coordinates(p, logit_rate if p in set(self.logits) else rate) for p in self.sums]
+        self.coordinates = [Coordinates(p, rate) for p in self.sums if p not in set(logits)]
         self.coordinates += [Coordinates(p, rate, p.new_tensor(direction)) for p, direction in _concentrations(guide)]
 
     @torch.no_grad()
@@ -73,7 +90,8 @@ class GuideAdam(PyroOptim):
                 param.grad.nan_to_num_(0.0, 0.0, 0.0)
         for one in self.coordinates:
             one.step()
-        self.bound_logits(self.least_logit)
+        for own in self.memberships:
+            own.step()
         for parameter, total in self.sums.items():
             total += parameter
         self.n_steps += 1
@@ -92,6 +110,8 @@ class GuideAdam(PyroOptim):
         """Lower the largest step size, so that a coordinate whose gradient is all noise cannot wander off."""
         for one in self.coordinates:
             one.most_rate *= factor
+        for own in self.memberships:
+            own.rate *= factor
 
     @torch.no_grad()
     def move_baselines(self, table: Table, side: int, move: Tensor) -> None:
@@ -102,8 +122,8 @@ class GuideAdam(PyroOptim):
 
     @torch.no_grad()
     def bound_logits(self, least: float) -> None:
-        for logits, depth in zip(self.logits, self.depths, strict=True):
-            logits.sub_(logits.amax(-1, keepdim=True)).clamp_min_(least - depth)
+        for own in self.memberships:
+            own.bound(least)
 
 
 def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
