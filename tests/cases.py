@@ -41,7 +41,7 @@ PATHS = {
         "data.sparse.PIECE_ENTRIES": 2500,
         "families.categorical.FEW_LEVELS": 0,
         "families.coding.EXACT_PAIRS": 0,
-        "model.table.KEPT_COLUMNS": 0,
+        "model.views.KEPT_COLUMNS": 0,
         "model.cellwise.CHUNK": 10_000,
         "model.cellwise.KEPT_TERMS": 0,
         "inference.search.race.BATCH_CELLS": 1000,

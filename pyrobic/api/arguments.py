@@ -49,7 +49,12 @@ def make_recipe(
     choice("method", method, DEFAULTS)
     shape, names = [axis.size for axis in problem.axes], [table.name for table in problem.tables]
     if method == "gibbs" and not (problem.has_prior and problem.conjugate):
-        raise ValueError("method='gibbs' needs a prior and a conjugate family: not prior=None, nor a general family")
+        raise ValueError(
+            "method='gibbs' needs a prior and a conjugate family: not prior=None, ordinal, negative_binomial, "
+            "a family of your own, or margins on the logit scale"
+        )
+    if method == "gibbs" and any(axis.regression for axis in problem.axes):
+        raise ValueError("method='gibbs' cannot draw the coefficients of covariates: use 'cavi' or 'svi'")
     if method == "gibbs" and max_time is not None:
         raise ValueError("max_time does not apply to method='gibbs', whose draws must all be taken: lower draws")
     if criterion == "elbo" and not problem.has_prior:

@@ -13,11 +13,14 @@ import torch
 from pyrobic.api.arguments import make_recipe
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
-from pyrobic.api.starts import with_each_of
-from pyrobic.inference.driver import infer, too_narrow
+from pyrobic.api.starts import with_each_of, with_shared_of
+from pyrobic.inference.driver import infer, learn, too_narrow
+from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.threads import threads_for
 from pyrobic.model.building import given_data, make_problem
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.dataset import as_dataset
+from pyrobic.model.problem import Problem
 from pyrobic.results.record import make_record
 from pyrobic.results.summary import unconverged
 
@@ -34,6 +37,10 @@ def fit(
     method: str = "cavi",
     exposure: Any = None,
     margins: Any = None,
+    levels: Any = None,
+    row_batches: Any = None,
+    row_covariates: Any = None,
+    col_covariates: Any = None,
     unlisted: Any = None,
     prior: Any = "weak",
     criterion: str | None = None,
@@ -138,7 +145,7 @@ def fit(
     >>> pyrobic.fit(truth.y, "bernoulli").n_classes
     (3, 2)
     """
-    began, dataset = time.perf_counter(), as_dataset(data, family, exposure, unlisted)
+    began, dataset = time.perf_counter(), as_dataset(data, with_levels(family, levels), exposure, unlisted)
     # Enumeration does gain from threads.
     threads = nullcontext() if method == "svi" else threads_for([source.data for source in dataset.sources])
     with threads, torch.inference_mode(False):  # some methods take gradients, whatever side the caller is in
@@ -149,9 +156,13 @@ def fit(
             prior=prior,
             known=(known_rows, known_cols),
             by=by,
+            row_batches=row_batches,
+            row_covariates=row_covariates,
+            col_covariates=col_covariates,
             device=device,
             dtype=dtype,
         )
+        problem = with_shared_of(init, problem)
         recipe = make_recipe(
             problem,
             dataset.layout,
@@ -175,11 +186,15 @@ def fit(
         )
         problem.meter.deadline = began + (recipe.max_time or math.inf)
         with progress_bar(problem.meter, progress, f"fitting ({method})"):
-            outcome = infer(problem, recipe)
+            problem, outcome = _solved(problem, recipe)
             if dtype is None and not outcome.cut_short and too_narrow(problem, outcome.state):
-                problem = problem.with_new_products(torch.float64)
-                outcome = infer(problem, recipe)
+                problem, outcome = _solved(problem.with_new_products(torch.float64), recipe)
         result = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
     if not result.converged and recipe.max_iter and recipe.tol and not outcome.cut_short:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
     return result
+
+
+def _solved(problem: Problem, recipe: Recipe) -> tuple[Problem, Outcome]:
+    found = learn(problem, recipe)
+    return found.problem, infer(found.problem, recipe, found)

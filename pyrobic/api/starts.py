@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ from pyrobic.model.counts import EACH, checked_phi, count_ranges, counts_by_axis
 from pyrobic.model.layout import Layout
 from pyrobic.model.options import OTHERS, by_table, in_table
 from pyrobic.model.problem import Problem
+from pyrobic.model.shared import has_shared
+from pyrobic.model.table import Table
 from pyrobic.results.estimates import Estimates
+from pyrobic.results.record import TableRecord
 
 
 def with_each_of(init: Any, n_classes: Any) -> Any:
@@ -23,6 +27,35 @@ def with_each_of(init: Any, n_classes: Any) -> Any:
     if n_classes is not None or not isinstance(init, Estimates):
         return n_classes
     return None, {table.name if init.several else OTHERS: EACH for table in init.record.tables if table.each}
+
+
+def with_shared_of(init: Any, problem: Problem) -> Problem:
+    """An earlier fit of the same model to the same data passes on the shared values that it has learnt."""
+    if not isinstance(init, Estimates) or len(init.parts) != len(problem.tables):
+        return problem
+
+    def adopt(table: Table) -> Table:
+        old = init.record.tables[table.number].to(problem.device)
+        if not (has_shared(table) and _same_model(table, old) and init.parts[table.number].shape == table.data.shape):
+            return table
+        family = replace(old.family, hyper=table.family.hyper)
+        return table.with_shared(replace(old, estimator=replace(old.estimator, family=family)))
+
+    return problem.map(adopt)
+
+
+def _same_model(table: Table, old: TableRecord) -> bool:
+    kinds = [(type(one.estimator), type(one.family), one.family.levels, [*one.held_margins]) for one in (table, old)]
+    labels = [one.batches and one.batches.labels.tolist() for one in (table, old)]
+    if kinds[0] != kinds[1] or labels[0] != labels[1] or table.data.n_observed != old.n_observed:
+        return False
+    if getattr(table.family, "anchors", None) != getattr(old.family, "anchors", None):
+        return False
+    pairs = [(own.prior.totals, old.held_margins[side].prior.totals) for side, own in table.held_margins.items()]
+    exposures = (table.data.exposure is not None, old.had_exposure)
+    return (bool(pairs) or not any(exposures)) and all(
+        a.shape == b.shape and a.allclose(b, 1e-4, 1e-6) for a, b in pairs
+    )
 
 
 def checked_init(problem: Problem, layout: Layout, init: Any, n_classes: Any) -> tuple[str, Any, tuple[range, ...]]:

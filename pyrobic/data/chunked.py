@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -86,6 +87,16 @@ class ChunkedStorage(Storage):
         if sp.issparse(grid[0][0]):
             return wrap_sparse(sp.block_array(grid), self.unlisted).take(*places)
         return DenseStorage(np.block(list(grid))).take(*places)
+
+    def some_rows(self, rows: np.ndarray) -> Storage:
+        by_chunk = np.split(rows, np.searchsorted(rows, self.edges[0][1:-1]))
+        columns = [np.arange(start, stop) for start, stop in pairwise(self.edges[1]) if stop > start]
+
+        def chunk(i: np.ndarray, j: np.ndarray) -> da.Array:
+            task = self._task(_take, *(int(self._chunk_of(side, at[0])) for side, at in enumerate((i, j))), i, j)
+            return da.from_delayed(task, (len(i), len(j)), meta=np.empty((0, 0), self.array.dtype))
+
+        return ChunkedStorage(da.block([[chunk(i, j) for j in columns] for i in by_chunk if len(i)]), self.unlisted)
 
     def recode(self, function: Callable[[np.ndarray], np.ndarray]) -> Storage:
         return self._changed(partial(_recode, function))

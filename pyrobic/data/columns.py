@@ -11,7 +11,7 @@ from pyrobic.data.convert import unpack_matrix
 from pyrobic.data.data import Data
 from pyrobic.data.dense import DenseStorage
 from pyrobic.data.frames import to_pandas
-from pyrobic.data.levels import is_number
+from pyrobic.data.levels import Unordered, is_number
 from pyrobic.data.scales import Column
 from pyrobic.limits import check_shape
 
@@ -40,7 +40,8 @@ def as_frame(given: Any, argument: str = "data") -> pd.DataFrame:
             cells = frame.iloc[:, at]
             shown = set(cells.dropna())
             if declared := [order for order in given.orders if shown.issubset(order)]:
-                frame.isetitem(at, pd.Categorical(cells, min(declared, key=len), ordered=True))
+                order = min(declared, key=len)
+                frame.isetitem(at, pd.Categorical(cells, order, ordered=not isinstance(order, Unordered)))
             elif len(shown) <= MANY_LEVELS:
                 frame.isetitem(at, pd.Categorical(cells, [one for one in given.levels or () if one in shown]))
         return frame
@@ -64,7 +65,7 @@ def _not_dense(argument: str) -> ValueError:
 
 
 def kind_of(column: pd.Series) -> str:
-    """``"binary"``, ``"levels"`` or ``"measurements"``; or, in words, what the column holds that no family fits.
+    """``"binary"``, ``"levels"``, ``"ranks"`` or ``"measurements"``; or, in words, what it holds that no family fits.
 
     Of numbers it asks only how many distinct ones there are, so no change of unit or origin changes the answer.
     """
@@ -78,7 +79,8 @@ def kind_of(column: pd.Series) -> str:
     if not values:
         return "no value"
     if declared and not all(isinstance(value, bool) for value in values) and not _answers(values):
-        return "identifiers" if len(values) == len(cells) > MANY_LEVELS else "levels"
+        ranked = column.cat.ordered and len(values) > 1 and len(column.cat.categories) > 2
+        return "identifiers" if len(values) == len(cells) > MANY_LEVELS else "ranks" if ranked else "levels"
     if cells.dtype.kind in "biuf" or all(is_number(value) or isinstance(value, np.bool_) for value in values):
         numbers = np.sort(np.array(values, float))
         if np.isinf(numbers).any():

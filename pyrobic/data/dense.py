@@ -23,6 +23,7 @@ from pyrobic.data.storage import (
     T,
     full_weight,
     map_in_threads,
+    recomputed,
     to_tensor,
 )
 
@@ -123,10 +124,10 @@ class _DenseProducts:
         }
         fusable = backend.dtype == torch.float32 and (complete or exposure is None)
         self.fused = statistics if fusable and isinstance(statistics, Powers) else None
-        self.piece_cells = PIECE_CELLS * (FUSED_PIECES if self.fused else 1)
+        self.piece_cells = PIECE_CELLS * (FUSED_PIECES if self.fused else 1) >> 3 * recomputed(statistics)
         if complete and not statistics.statistics(torch.zeros(1)):
             self.resident = []
-        elif cells.size <= RESIDENT_CELLS or backend.device.type != "cpu":
+        elif cells.size <= RESIDENT_CELLS >> 4 * recomputed(statistics) or backend.device.type != "cpu":
             self.resident = list(self._matrices(slice(None), slice(None)))
 
     def __call__(self, side: int, w: Tensor) -> Tensor:

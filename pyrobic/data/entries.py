@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
-from pyrobic.data.dense import DenseStorage
+from pyrobic.data.exposure import by_line
 from pyrobic.data.sparse import Bags
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products
 
@@ -73,9 +73,8 @@ def list_entries(data: Data, factors: Sequence[np.ndarray | None] = (None, None)
     scales = [np.ones(n) if own is None else own for n, own in zip(data.shape, factors, strict=True)]
     scales[ROWS] = scales[ROWS] * data.cells.presence()
     cells, exposure = data.cells, data.exposure
-    if isinstance(exposure, DenseStorage) and not all(exposure.array.strides):
-        side = ROWS if exposure.array.strides[1] == 0 else COLS
-        scales[side] = scales[side] * np.nan_to_num(exposure.array[:, 0] if side == ROWS else exposure.array[0])
+    if found := exposure and by_line(exposure):
+        scales[found[0]] = scales[found[0]] * found[1]
         exposure = None
     unlisted_zeros = cells.unlisted_zeros > 0
     by_exposure = exposure is not None and unlisted_zeros
@@ -87,8 +86,8 @@ def list_entries(data: Data, factors: Sequence[np.ndarray | None] = (None, None)
         return rows[seen], cols[seen], y[seen].astype(np.float64), (scales[ROWS][rows] * scales[COLS][cols] * t)[seen]
 
     # A whole matrix of exposures lists every cell that tells anything, zeros included.
-    found = exposure.map_with(cells, listed) if exposure and by_exposure else cells.map_with(exposure, listed)
-    rows, cols, y, t = map(np.concatenate, zip(*found, strict=True))
+    pieces = exposure.map_with(cells, listed) if exposure and by_exposure else cells.map_with(exposure, listed)
+    rows, cols, y, t = map(np.concatenate, zip(*pieces, strict=True))
     parts = [(rows, cols, y, t, np.ones(len(y)))]
     groups = None
     if unlisted_zeros and not by_exposure:

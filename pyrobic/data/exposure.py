@@ -45,6 +45,14 @@ def align_exposure(exposure: Any, data: Labelled) -> Storage:
     )
 
 
+def by_line(exposure: Storage) -> tuple[int, np.ndarray] | None:
+    """A side and the exposure of each of its lines, if the exposure was given as a vector or a number."""
+    if not isinstance(exposure, DenseStorage) or all(exposure.array.strides):
+        return None
+    side = ROWS if exposure.array.strides[1] == 0 else COLS
+    return side, np.nan_to_num(np.moveaxis(exposure.array, side, 0)[:, 0].astype(np.float64))
+
+
 def refuse_vector_on_square(exposure: tuple[int, ...], cells: tuple[int, ...]) -> None:
     """Raise if an exposure of this shape could hold one value for each row as well as one for each column."""
     if len(exposure) == 1 and cells == exposure * 2 and exposure[0] > 1:

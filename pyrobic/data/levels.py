@@ -16,6 +16,20 @@ Orders = tuple[tuple[Any, ...], ...]
 """The lists of categories that some columns have."""
 
 
+class Unordered(tuple[Any, ...]):
+    """Categories whose order means nothing. It is often just the alphabet's."""
+
+
+def declared_order(orders: Orders, levels: Iterable[Any]) -> list[Any] | None:
+    """The order that ordered columns declare for these levels, if they cover them all."""
+    ordered, levels = tuple(order for order in orders if not isinstance(order, Unordered)), set(levels)
+    if whole := [order for order in ordered if levels.issubset(order)]:
+        merge_orders(tuple(tuple(level for level in order if level in levels) for order in whole), "data")
+        return list(min(whole, key=len))
+    merged = merge_orders(ordered, "data")
+    return merged if levels.issubset(merged) else None
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, Real | Decimal) and not isinstance(value, np.timedelta64)  # to NumPy that is an integer
 
@@ -45,7 +59,8 @@ def category_orders(dtypes: Iterable[Any]) -> Orders:
     """The categories of the ordered columns. Those of unordered ones count only if all columns share them."""
     distinct = list(dict.fromkeys(dtypes))
     categorical = [dtype for dtype in distinct if isinstance(dtype, pd.CategoricalDtype)]
-    return tuple(tuple(dtype.categories) for dtype in categorical if dtype.ordered or len(distinct) == 1)
+    kept = (dtype for dtype in categorical if dtype.ordered or len(distinct) == 1)
+    return tuple((tuple if dtype.ordered else Unordered)(dtype.categories) for dtype in kept)
 
 
 def merge_orders(orders: Orders, argument: str) -> list[Any]:

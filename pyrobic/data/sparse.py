@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +23,7 @@ from pyrobic.data.storage import (
     as_numeric,
     full_weight,
     map_in_threads,
+    recomputed,
     to_tensor,
 )
 from pyrobic.limits import check_shape
@@ -96,6 +98,8 @@ class SparseStorage(Storage):
         return matrix
 
     def products(self, statistics: Statistics, exposure: Storage | None, complete: bool, backend: Backend) -> Products:
+        if recomputed(statistics):
+            return _RecomputedProducts(self, statistics, backend)
         return _SparseProducts(self, statistics, exposure, complete, backend)
 
 
@@ -174,4 +178,32 @@ class _SparseProducts:
         for s, background in enumerate(self.backgrounds, 1):
             if background:
                 sums[:, s] += background * w.sum(-1, keepdim=True)
+        return sums
+
+
+class _RecomputedProducts:
+    """Many statistics of few distinct values, all 0 at an unlisted cell. Their weight is left at 0.
+
+    An entry is kept only if a statistic is not 0 there, as its value's place in a table. So the memory does not grow
+    with the number of statistics.
+    """
+
+    def __init__(self, cells: SparseStorage, statistics: Statistics, backend: Backend) -> None:
+        self.shape, self.dtype = cells.shape, backend.dtype
+        values = np.unique(np.concatenate([[0.0], *(np.unique(np.nan_to_num(piece.y)) for piece in cells.pieces())]))
+        table = torch.stack(statistics.statistics(torch.from_numpy(values)))
+        self.table = table.to(backend.device, backend.dtype)
+        code_of = (np.arange(len(values)) * table.any(0).numpy()).astype(np.min_scalar_type(-len(values)))
+        codes = [code_of[np.searchsorted(values, np.nan_to_num(piece.y[0]))] for piece in cells.pieces()]
+        matrix = cells.with_values(np.concatenate(codes)).copy()
+        matrix.eliminate_zeros()
+        matrix = matrix.copy()  # which frees what was eliminated
+        self.bags = [Bags(matrix, backend), Bags(matrix.T.tocsr(), backend)]
+
+    def __call__(self, side: int, w: Tensor) -> Tensor:
+        weights, bags = w.T.to(self.dtype).contiguous(), copy.copy(self.bags[side])
+        sums, codes = w.new_zeros(len(w), 1 + len(self.table), self.shape[side]), cast(Tensor, bags.values).int()
+        for s, statistic in enumerate(self.table, 1):
+            bags.values = statistic.index_select(0, codes)
+            sums[:, s] = bags(weights)
         return sums

@@ -42,6 +42,11 @@ class Statistics(Protocol):
         """Each statistic of each cell of ``y``, which must be left unchanged."""
 
 
+def recomputed(statistics: Statistics) -> bool:
+    """Whether they are so many that a large matrix should compute them again in each product, and not keep them."""
+    return getattr(statistics, "recomputed", False)
+
+
 class Backend(NamedTuple):
     """Where and how precisely the products are computed."""
 
@@ -106,6 +111,10 @@ class Storage(ABC):
     @abstractmethod
     def take(self, rows: np.ndarray, cols: np.ndarray) -> Storage:
         """The submatrix of these rows and columns, in memory."""
+
+    def some_rows(self, rows: np.ndarray) -> Storage:
+        """``take`` of all columns, which need not be in memory. ``rows`` must ascend."""
+        return self.take(rows, np.arange(self.shape[COLS]))
 
     @abstractmethod
     def recode(self, function: Callable[[np.ndarray], np.ndarray]) -> Storage:

@@ -37,8 +37,12 @@ class BaseFamily(Bound, ABC):
     name: str
     takes_exposure: bool = False
     margin: str | None = None
-    """What a margin is: a ``"factor"``, an ``"offset"``, a fixed ``"size factor"``, or None if there are none."""
+    """What a margin is: one of the keys of ``model.margins.PRIORS``, or None if there are none."""
     conjugate: bool = True
+    coded: bool = False
+    """Whether the statistics count the entries of a ``Coding``, which belongs to one set of cells."""
+    reversible: bool = False
+    """Whether a column may run in either direction, as the items of a questionnaire do."""
     search_effort: float = 1.0
     """Scales the exploration, for a family whose sweeps are slow."""
     relative: type[BaseFamily] | None = None
@@ -51,6 +55,13 @@ class BaseFamily(Bound, ABC):
     """Whether some cells lie so far from the rest that float32 cannot sum them together."""
 
     # ---- Binding
+
+    def forms(self) -> Sequence[BaseFamily]:
+        """The family, then any other form of it that ``form_for`` may choose. Their fields tell them apart."""
+        return [self]
+
+    def form_for(self, data: Data, has_margins: bool) -> BaseFamily:
+        return self
 
     def bind(self, data: Data, prior: Mapping[str, Any]) -> tuple[Self, Data]:
         """The family at the scale of the data, and the checked data. ``prior`` replaces weak hyperparameters."""
@@ -151,6 +162,21 @@ class BaseFamily(Bound, ABC):
         return (len(self.parameter_names),) if len(self.parameter_names) > 1 else ()
 
     @property
+    def margin_unit(self) -> float:
+        """The unit in which margins are fitted."""
+        return 1.0
+
+    @property
+    def finds_levels(self) -> bool:
+        """Whether it has levels that only the data tell. Columns on different scales then make different tables."""
+        return self.levels == []
+
+    @property
+    def theta_by_level(self) -> bool:
+        """Whether theta holds the probability of each level."""
+        return self.levels is not None and self.conjugate
+
+    @property
     def n_free(self) -> int:
         """The number of free parameters in a block."""
         return len(self.parameter_names)
@@ -168,6 +194,10 @@ class BaseFamily(Bound, ABC):
     def with_margin(self, theta: Tensor, exposure: Tensor | None, margin: Tensor) -> tuple[Tensor, Tensor | None]:
         """A cell's theta and exposure once a margin acts on it."""
         return theta, margin if exposure is None else exposure * margin
+
+    def baseline_of(self, theta: Tensor) -> Tensor:
+        """The part of theta (J1, J2, ...) on which margins act, on their scale."""
+        return theta.reshape(*theta.shape[:2], -1)[..., 0]
 
     def observations(self, y: np.ndarray) -> Tensor:
         """Stored cells as values of the family's distributions, with missing ones at some valid value."""

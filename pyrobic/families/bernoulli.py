@@ -1,7 +1,8 @@
-"""Cells that are 0 or 1. Theta is the probability of 1, with a Beta prior."""
+"""Cells that are 0 or 1. Theta is the probability of 1, with a Beta prior, or with margins a normal one on its logit."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,8 +12,9 @@ from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.families.base import BaseFamily
-from pyrobic.families.estimators import EDGE, PointEstimate
+from pyrobic.families.estimators import EDGE, Moments, PointEstimate
 from pyrobic.families.levels import LevelsPosterior, against_first, level_shares
+from pyrobic.families.logit import Logit
 
 WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n", "false", "f"], 0.0)
 """Text that stands for a value."""
@@ -20,6 +22,13 @@ WORDS = dict.fromkeys(["yes", "y", "true", "t"], 1.0) | dict.fromkeys(["no", "n"
 
 class Bernoulli(BaseFamily):
     name = "bernoulli"
+    margin: str | None = "logit"
+
+    def forms(self) -> Sequence[BaseFamily]:
+        return [Bernoulli(), LogitBernoulli()]
+
+    def form_for(self, data: Data, has_margins: bool) -> BaseFamily:
+        return self.forms()[has_margins]
 
     def encode(self, data: Data) -> Data:
         data = data.as_numbers("the bernoulli family needs numbers", WORDS)
@@ -44,6 +53,11 @@ class Bernoulli(BaseFamily):
 
     def distribution(self, dist: Any, theta: Tensor, exposure: Tensor | None) -> Distribution:
         return dist.Bernoulli(theta)
+
+
+class LogitBernoulli(Logit, Bernoulli):  # type: ignore[misc]
+    def predictive(self, theta: Tensor, exposure: Tensor | None, margins: Sequence[Moments]) -> Distribution:
+        return torch.distributions.Bernoulli(self.moments(theta, margins)[0])
 
 
 class BernoulliEstimate(PointEstimate[Bernoulli]):

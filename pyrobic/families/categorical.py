@@ -45,11 +45,11 @@ class Categorical(BaseFamily):
         rule = f"the fit knows only the levels {self.levels}"
         if data.levels is not None:
             by_text = dict(zip(map(str, self.levels), self.level_codes, strict=True))
-            by_number = dict(zip(_as_numbers(self.levels), self.level_codes, strict=True))
-            pairs = zip(data.levels, _as_numbers(data.levels), strict=True)
+            by_number = dict(zip(as_numbers(self.levels), self.level_codes, strict=True))
+            pairs = zip(data.levels, as_numbers(data.levels), strict=True)
             values = [by_text.get(str(level), by_number.get(number, np.nan)) for level, number in pairs]
             return data.relevel(np.array(values), self._text_levels(), rule)
-        numbers = _as_numbers(self.levels)
+        numbers = as_numbers(self.levels)
         data.require(lambda y: ~np.isin(y, numbers) & (y == y), rule)
         if data.cells.unlisted_zeros and 0 not in numbers:
             raise ValueError(f"data: {rule}, but its unlisted cells are zero")
@@ -64,7 +64,7 @@ class Categorical(BaseFamily):
         if self.levels == self.level_codes:
             return None
         at = dict(zip(self.level_codes, self.levels, strict=True))
-        return [at.get(position) for position in range(int(self.level_codes[-1]) + 1)]
+        return [at.get(position) for position in range(int(max(self.level_codes)) + 1)]
 
     def adapt(self, data: Data) -> Self:
         family = replace(self, hyper={"concentration": 1.0})
@@ -75,7 +75,7 @@ class Categorical(BaseFamily):
         codes = stored[~np.isnan(stored)].tolist()
         if len(codes) > MAX_LEVELS:
             raise ValueError(
-                f"data has more than {MAX_LEVELS:,} distinct values, the limit of the categorical family; "
+                f"data has more than {MAX_LEVELS:,} distinct values, the limit of the {self.name} family; "
                 "measurements suit the gaussian family, and counts the poisson"
             )
         numbers = [int(code) if code.is_integer() else code for code in codes]
@@ -90,7 +90,7 @@ class Categorical(BaseFamily):
         if len(self.levels) <= FEW_LEVELS:
             return super().products(data, backend, factors)
         entries = list_entries(data)
-        return entries.products(np.searchsorted(self.level_codes, entries.y), len(self.levels), backend)
+        return entries.products(self.observations(entries.y).numpy(), len(self.levels), backend)
 
     @property
     def point(self) -> CategoricalEstimate:
@@ -116,7 +116,9 @@ class Categorical(BaseFamily):
         return dist.Categorical(theta)
 
     def observations(self, y: np.ndarray) -> Tensor:
-        return torch.as_tensor(np.searchsorted(self.level_codes, np.nan_to_num(y, nan=self.level_codes[0])))
+        ascending = np.argsort(self.level_codes)
+        codes = np.nan_to_num(y, nan=self.level_codes[0])
+        return torch.as_tensor(ascending[np.searchsorted(self.level_codes, codes, sorter=ascending)])
 
 
 class CategoricalEstimate(PointEstimate[Categorical]):
@@ -140,5 +142,5 @@ class DirichletPosterior(LevelsPosterior[Categorical]):
         return dist.Dirichlet(params)
 
 
-def _as_numbers(levels: list[Any]) -> list[float]:
+def as_numbers(levels: list[Any]) -> list[float]:
     return pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").to_numpy(np.float64).tolist()

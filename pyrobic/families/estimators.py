@@ -60,6 +60,14 @@ class Estimator(ABC, Generic[F]):
         params = self.update(stats)
         return self.value(stats, params, self.eta(params))
 
+    def position(self, params: Tensor) -> Tensor | None:
+        """Where an iterative update would start from these params."""
+        return None
+
+    def value_near(self, stats: Tensor, near: Tensor | None) -> Tensor:
+        """``best_value``, given the ``position`` of similar blocks."""
+        return self.best_value(stats)
+
     def clamp(self, params: Tensor) -> Tensor:
         """The nearest ``params`` that the family allows."""
         return params

@@ -106,6 +106,10 @@ class Gaussian(BaseFamily):
             hyper={"mean": bulk.mean, "kappa": noise / 4, "shape": 1.0, "rate": max(noise / 2, least) * scale**2},
         )
 
+    @property
+    def margin_unit(self) -> float:
+        return self.scale
+
     def for_standardised(self, data: Data, each: bool) -> Self:
         rows = np.unique(np.linspace(0, data.shape[0] - 1, SAMPLE).astype(int))
         floors = [tie_floor(cells[cells == cells]) for cells in data.cells.at(rows[None], data.grid()[1].T)]

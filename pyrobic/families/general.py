@@ -12,21 +12,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, biject_to, constraints, transforms
+from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
 from pyrobic.data.entries import Entries, list_entries
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend, Products, Statistics
-from pyrobic.families.base import BaseFamily, SizeFactors
+from pyrobic.families.base import SizeFactors
 from pyrobic.families.coding import Coding, make_coding
-from pyrobic.families.numerical import LaplacePosterior, NumericalEstimate, Terms
+from pyrobic.families.numerical import NumericalEstimate, NumericalPosterior, Terms
+from pyrobic.families.unconstrained import PRIOR_SD, Unconstrained
 
 SAMPLE, GUESSES = 4096, 625
 """Cells to which the single block that centres the prior is fitted, and the most guesses tried as its start."""
-
-PRIOR_SD = 3.0
-"""The weak prior's standard deviation, in each parameter's ``units``."""
 
 
 class Family(ABC):
@@ -66,16 +64,12 @@ class Family(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class General(BaseFamily):
+class General(Unconstrained):
     """A ``Family`` as inference sees it."""
 
-    conjugate = False
+    coded = True
     search_effort = 0.3
     definition: Family = field(compare=False)  # code, which is not saved
-    origin: list[float] = field(default_factory=list)
-    """The single block's parameters, unconstrained."""
-    units: list[float] = field(default_factory=list)
-    """A step of each unconstrained parameter that changes a cell's distribution markedly."""
     valid_value: float = 0.0
     coding: dict[str, Any] = field(default_factory=dict)
     """The fields of a ``Coding``."""
@@ -144,7 +138,8 @@ class General(BaseFamily):
         # A faint pull to the guess keeps a parameter finite if the sample does not pin it down.
         hyper = {"mean": guess, "sd": [1e12 if real else PRIOR_SD for real in self.unbounded]}
         pooled = replace(self, hyper=hyper, origin=guess, units=[1.0] * self.n_free).posterior
-        params = pooled.maximise(lambda: [Terms(torch.zeros(len(y), dtype=torch.long), y, t, torch.ones_like(y))], ())
+        terms = [Terms(torch.zeros(len(y), dtype=torch.long), y, t, torch.ones_like(y))]
+        params = pooled.params_at(pooled.maximise(lambda: terms, ()))
         per_cell = (params[:, 1:].norm(dim=-1) * len(y) ** 0.5).clamp_max(10 * max(spread, 1.0)).tolist()
         return params[:, 0].tolist(), [sd if real else 1.0 for sd, real in zip(per_cell, self.unbounded, strict=True)]
 
@@ -168,12 +163,12 @@ class General(BaseFamily):
         return NumericalEstimate(self)
 
     @property
-    def posterior(self) -> LaplacePosterior:
-        return LaplacePosterior(self)
+    def posterior(self) -> NumericalPosterior:
+        return NumericalPosterior(self)
 
     @property
-    def parameter_names(self) -> list[str]:
-        return list(self.definition.parameters)
+    def ranges(self) -> Mapping[str, constraints.Constraint]:
+        return self.definition.parameters
 
     def distribution(self, dist: Any, theta: Tensor, exposure: Tensor | None) -> Distribution:
         named = dict(zip(self.definition.parameters, self.as_vector(theta).unbind(-1), strict=True))
@@ -186,19 +181,3 @@ class General(BaseFamily):
 
     def observations(self, y: np.ndarray) -> Tensor:
         return super().observations(np.nan_to_num(y, nan=self.valid_value))
-
-    @property
-    def unbounded(self) -> list[bool]:
-        # By what a constraint does, since a pickled one is a copy.
-        return [part == transforms.identity_transform for part in self.transform.transforms]
-
-    @property
-    def transform(self) -> transforms.StackTransform:
-        return transforms.StackTransform([biject_to(one) for one in self.definition.parameters.values()], -1)
-
-    def constrain(self, unconstrained: Tensor) -> Tensor:
-        theta = self.transform(unconstrained)
-        return theta if self.event_shape else theta[..., 0]
-
-    def as_vector(self, theta: Tensor) -> Tensor:
-        return theta if self.event_shape else theta[..., None]

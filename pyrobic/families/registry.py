@@ -7,15 +7,18 @@ from typing import Any
 
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.bernoulli import Bernoulli
+from pyrobic.families.binomial import Binomial
 from pyrobic.families.categorical import Categorical
 from pyrobic.families.gaussian import Gaussian
 from pyrobic.families.general import Family, General
 from pyrobic.families.negative_binomial import NegativeBinomial
+from pyrobic.families.ordinal import Ordinal
 from pyrobic.families.poisson import Poisson
 from pyrobic.families.poisson_process import PoissonProcess
 
 FAMILIES: dict[str, type[BaseFamily]] = {
-    family.name: family for family in (Bernoulli, Poisson, PoissonProcess, Categorical, Gaussian, NegativeBinomial)
+    family.name: family
+    for family in (Bernoulli, Poisson, PoissonProcess, Categorical, Gaussian, NegativeBinomial, Ordinal, Binomial)
 }
 
 

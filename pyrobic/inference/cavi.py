@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from pyrobic.data.storage import COLS
+from pyrobic.families.smooth import SmoothSteps
 from pyrobic.inference.elbo import elbo
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import AxisState, Members, State, facing, line_dot, replaced
@@ -31,6 +33,9 @@ NEGLIGIBLE = 1e-30
 MOMENTUM = 0.9
 """The share of its last change by which theta is pushed on before a sweep of the search."""
 
+MOST_SHIFT = 0.5
+"""The most baseline that one sweep moves on a link scale, so that the margins stay near the span of their series."""
+
 STILL = 0.01
 """Memberships have settled once they change by less than this share of how much they differ between lines."""
 
@@ -43,7 +48,7 @@ class Run(NamedTuple):
 
 def sweep(problem: Problem, state: State, together: bool = False) -> State:
     """One sweep. ``together`` updates phi2 from the previous phi1, as the proof of Theorem 11 does."""
-    before = state
+    before = state = shifted(problem, state)
     latest: dict[int, View] = {}
     for axis in problem.inferred:  # step 1 for the rows, then step 2 for the columns of each table
         views = problem.views(axis, (before if together else state).members)
@@ -52,13 +57,14 @@ def sweep(problem: Problem, state: State, together: bool = False) -> State:
             latest |= {table.number: view for table, view in zip(problem.tables_on(axis), views, strict=True)}
     members = state.members
     blocks = [table.update(members, state.blocks[t], latest.get(t)) for t, table in enumerate(problem.tables)]  # step 3
-    return recentre(problem, State(state.axes, tuple(blocks)))
+    return _recentred(problem, State(state.axes, tuple(blocks)))
 
 
 def update_axis(problem: Problem, axis: int, state: State, views: Sequence[View]) -> AxisState:
     """phi[k, i] is proportional to pi[k] exp(sum over tables, l and s of eta[k, l, s] reduced[l, s, i])."""
     logits, margins = class_logits(problem, axis, state, views)
-    return problem.axes[axis].state(Members(memberships(logits), margins), state.axes[axis].prior)
+    own = state.axes[axis]
+    return problem.axes[axis].state(Members(memberships(logits), margins), own.prior, own.regression)
 
 
 def class_logits(
@@ -69,8 +75,8 @@ def class_logits(
     (logits, *others), margins = zip(*scored, strict=True)
     for scores in others:
         logits += scores
-    log_pi = problem.axes[axis].prior.expected_log(state.axes[axis].pi) if log_pi is None else log_pi
-    return problem.axes[axis].pin(logits.add_(log_pi[..., None])), margins
+    log_prior = problem.axes[axis].log_prior(state.axes[axis]) if log_pi is None else log_pi[..., None]
+    return problem.axes[axis].pin(logits.add_(log_prior)), margins
 
 
 def memberships(logits: Tensor) -> Tensor:
@@ -79,8 +85,29 @@ def memberships(logits: Tensor) -> Tensor:
 
 def recentre(problem: Problem, state: State) -> State:
     """Where there are margins, move each class's baseline to where its priors want it, and repeat step 3."""
+    state = _recentred(problem, shifted(problem, state))
+    for table in [table for table in problem.tables if table.shifts]:
+        state = state.with_blocks(table.number, table.update(state.members, state.blocks[table.number]))
+    return state
+
+
+def shifted(problem: Problem, state: State) -> State:
+    """``recentre`` for margins that are not linear. Statistics cannot follow those, so step 3 must be taken next."""
+    for table in [table for table in problem.tables if table.shifts]:
+        blocks, estimator = state.blocks[table.number], cast(SmoothSteps, table.estimator)
+        terms, total = estimator.baseline_prior_at(estimator.position(blocks.params)), blocks.eta.new_zeros(())
+        for side, margins in table.shifts.items():
+            move = margins.prior.best_move(*_baseline_terms(table, side, state, terms)).clamp(-MOST_SHIFT, MOST_SHIFT)
+            state, total = _with_moved_margins(table, side, state, move), total + move.unsqueeze(-1 - (side == COLS))
+        params = estimator.moved(blocks.params, -total)
+        eta = blocks.eta + estimator.eta(params) - estimator.eta(blocks.params)  # which keeps any momentum
+        state = state.with_blocks(table.number, blocks._replace(params=params, eta=eta))
+    return state
+
+
+def _recentred(problem: Problem, state: State) -> State:
     for table in problem.tables:
-        for side, margins in table.fitted_margins.items():
+        for side, margins in () if table.shifts else table.fitted_margins.items():
             theta = table.estimator.theta(state.blocks[table.number].params)
             state = move_baselines(
                 table, side, state, margins.prior.best_move(*baseline_terms(table, side, state, theta))
@@ -91,21 +118,25 @@ def recentre(problem: Problem, state: State) -> State:
 
 def move_baselines(table: Table, side: int, state: State, move: Tensor) -> State:
     """The state with a table's margins and statistics moved. Its theta must be updated next."""
-    margins, blocks, (phi, own) = (
-        table.fitted_margins[side],
-        state.blocks[table.number],
-        state.members[table.axes[side]],
-    )
-    own = replaced(own, table.slot(side), margins.prior.moved(own[table.slot(side)], move))
+    margins, blocks = table.fitted_margins[side], state.blocks[table.number]
     blocks = blocks._replace(stats=facing(side, margins.moved(facing(side, blocks.stats), move)))
-    return state.with_members(table.axes[side], Members(phi, own)).with_blocks(table.number, blocks)
+    return _with_moved_margins(table, side, state, move).with_blocks(table.number, blocks)
+
+
+def _with_moved_margins(table: Table, side: int, state: State, move: Tensor) -> State:
+    (phi, own), slot = state.members[table.axes[side]], table.slot(side)
+    moved = table.fitted_margins[side].prior.moved(own[slot], move)
+    return state.with_members(table.axes[side], Members(phi, replaced(own, slot, moved)))
 
 
 def baseline_terms(table: Table, side: int, state: State, theta: Tensor) -> tuple[Tensor, ...]:
     """For each class: its size, the sum of its margins, and ``baseline_prior`` summed over its blocks."""
+    return _baseline_terms(table, side, state, table.estimator.baseline_prior(theta))
+
+
+def _baseline_terms(table: Table, side: int, state: State, by_block: Sequence[Tensor]) -> tuple[Tensor, ...]:
     phi, margins = table.lines(state.members, side)
-    u, v = (part.sum(-1 - side) for part in table.estimator.baseline_prior(theta))
-    return phi.sum(-1), line_dot(phi, margins[..., 0, :, :]), u, v
+    return phi.sum(-1), line_dot(phi, margins[..., 0, :, :]), *(part.sum(-1 - side) for part in by_block)
 
 
 def refined(problem: Problem, state: State) -> State:

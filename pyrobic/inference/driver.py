@@ -19,21 +19,40 @@ from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.search.coarse import find_best
 from pyrobic.inference.search.context import Candidate, Found, counts_text, score_of
 from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.learning import with_shared_values
 from pyrobic.inference.search.race import FINISHED
 from pyrobic.inference.svi import run_svi
 from pyrobic.model.problem import Problem
+from pyrobic.model.shared import has_shared
 from pyrobic.model.state import Blocks, State
 from pyrobic.model.table import Table
 
 KMEANS_RUNS = 4
 """A plain spectral start takes the best of this many k-means runs on its embedding."""
 
+PILOT_SWEEPS = 50
+"""From a plain start, the most sweeps before the shared values are learnt."""
+
 ROUNDING = 0.01
 """The most nats of rounding error in a line's log-odds that float32 products may cause by default."""
 
 
-def infer(problem: Problem, recipe: Recipe) -> Outcome:
-    found = begin(problem, recipe)
+def learn(problem: Problem, recipe: Recipe) -> Found:
+    """The state that the method starts from, and the problem with the shared values that were learnt on the way."""
+    found = begin(problem, recipe, learns=recipe.max_iter > 0)
+    if recipe.start != "search" and recipe.max_iter and any(map(has_shared, problem.tables)):
+        # They are learnt beside the classes that this start leads to. The method then runs from the start itself.
+        rough = problem.map(Table.for_search)
+        with problem.meter.paused():
+            learnt, _ = with_shared_values(rough, cavi.run(rough, found.state, PILOT_SWEEPS, cavi.ROUGH_TOL).state)
+        if learnt is not rough:
+            return begin(_sharing(problem, learnt), recipe)
+    return found
+
+
+def infer(problem: Problem, recipe: Recipe, found: Found | None = None) -> Outcome:
+    """Run the method, from a start that has been ``found`` or from the recipe's."""
+    found = found or begin(problem, recipe)
     problem.meter.stage = f"{recipe.method} at {counts_text(found.state)}"
     tol = recipe.rough_tol if found.rough and recipe.rough_tol else recipe.tol
     outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol), found.state)
@@ -46,8 +65,8 @@ def infer(problem: Problem, recipe: Recipe) -> Outcome:
     return outcome
 
 
-def begin(problem: Problem, recipe: Recipe) -> Found:
-    """The state that the method starts from."""
+def begin(problem: Problem, recipe: Recipe, learns: bool = False) -> Found:
+    """The state that the method starts from. A search that ``learns`` also changes the problem's shared values."""
     rng, init = np.random.default_rng(recipe.seed), recipe.init
     counts = [own[0] for own in recipe.ranges]
     if isinstance(init, State):
@@ -62,14 +81,28 @@ def begin(problem: Problem, recipe: Recipe) -> Found:
         state = canonical(problem, state)  # runs that found the same classes differ only by rounding
     else:
         ordered, orders = in_own_order(problem)
-        found = find_best(ordered, recipe, rng)
-        if len(found.compared) > 1 and not problem.conjugate:
-            found = _compared_exactly(ordered, recipe, found)
+        found = find_best(ordered, recipe, rng, learns)
+        coded = any(table.family.coded for table in problem.tables)
+        if len(found.compared) > 1 and coded:
+            found = _compared_exactly(_sharing(ordered, found.problem), recipe, found)
+        problem = _sharing(problem, found.problem, orders) if learns else problem
         state = in_given_order(found.state, orders)
-        if orders and not problem.conjugate:  # the copy has coded its values for itself
+        if orders and coded:  # the copy has coded its values for itself
             state = problem.start(state.members)
-        return found._replace(state=cavi.refined(problem, canonical(problem, state)))
-    return Found(cavi.refined(problem, state), {})
+        return found._replace(problem=problem, state=cavi.refined(problem, canonical(problem, state)))
+    return Found(problem, cavi.refined(problem, state), {})
+
+
+def _sharing(problem: Problem, learnt: Problem, orders: list[np.ndarray] | None = None) -> Problem:
+    """The problem with the shared values of another, whose lines may lie in these orders."""
+
+    def adopt(table: Table) -> Table:
+        other = learnt.tables[table.number]
+        if not has_shared(table):
+            return table
+        return table.with_shared(other.at_lines(*(orders[axis].argsort() for axis in table.axes)) if orders else other)
+
+    return problem.map(adopt)
 
 
 def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
@@ -82,7 +115,8 @@ def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
             compared[counts] = Candidate(float(criterion.score(run.state)), run.state, run.converged)
     chosen = compared[found.state.counts]
     best = max([chosen, *(run for run in compared.values() if _all_occupied(run.state))], key=score_of)
-    return Found(best.state, {counts: run for counts, run in compared.items() if run.score <= best.score}, found.rough)
+    lower = {counts: run for counts, run in compared.items() if run.score <= best.score}
+    return found._replace(state=best.state, compared=lower)
 
 
 def _all_occupied(state: State) -> bool:
@@ -104,7 +138,11 @@ def independent(recipe: Recipe, number: int, state: State) -> Recipe:
     """The same recipe with another seed, at the class counts of ``state``."""
     seed = int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0])
     return replace(
-        recipe, ranges=tuple([range(n, n + 1) for n in state.counts]), seed=seed, open_ended=[], criterion="elbo"
+        recipe,
+        ranges=tuple([range(n, n + 1) for n in state.counts]),
+        seed=seed,
+        open_ended=[],
+        criterion="elbo",
     )
 
 

@@ -25,10 +25,7 @@ def elbo(problem: Problem, state: State) -> Tensor:
     for table, (params, eta, stats, _) in zip(problem.tables, state.blocks, strict=True):
         total = total + table.estimator.value(stats, params, eta).sum((-2, -1))
     for axis in problem.inferred:
-        prior, ((phi, _), pi, concentration) = problem.axes[axis].prior, state.axes[axis]
-        total = (
-            total + (phi.sum(-1) * prior.expected_log(pi) + entropy(phi)).sum(-1) - prior.divergence(pi, concentration)
-        )
+        total = total + problem.axes[axis].value(state.axes[axis]) + entropy(state.axes[axis].phi).sum(-1)
     return total
 
 
@@ -44,10 +41,11 @@ def icl(problem: Problem, state: State) -> Tensor:
     total, counts = _outside_blocks(problem, state), [axis.present.sum(-1, dtype=torch.float64) for axis in state.axes]
     for table, blocks in zip(problem.tables, state.blocks, strict=True):
         n_blocks = counts[0] * (table.data.shape[COLS] if table.each else counts[table.number + 1])
-        total = total + table.family.point.best_value(blocks.stats).sum((-2, -1)) - n_blocks * icl_block_price(table)
+        best = table.family.point.value_near(blocks.stats, table.estimator.position(blocks.params))
+        total = total + best.sum((-2, -1)) - n_blocks * icl_block_price(table)
     for axis in problem.inferred:
-        sizes, n_lines = state.axes[axis].phi.sum(-1), problem.axes[axis].size
-        total = total + torch.xlogy(sizes, sizes / n_lines).sum(-1) - (counts[axis] - 1) * math.log(n_lines) / 2
+        own = problem.axes[axis]
+        total = total + own.log_likelihood(state.axes[axis]) - (counts[axis] - 1) * own.n_terms * math.log(own.size) / 2
     return total
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ class Residuals:
 
     def _sums(self, side: int, weights: Tensor) -> Tensor:
         view = self.table.view_through(side, weights, self.margins[1 - side])
-        return self.table.family.point.contrasts(view.own_stats(self.ones[side], self.margins[side]), 1)
+        return cast(Tensor, view.contrasts(self.ones[side], self.margins[side], self.table.family.point))
 
 
 def _embed(table: Table, rank: int, rng: np.random.Generator, steps: int) -> Embedding:

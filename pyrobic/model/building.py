@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,24 @@ import torch
 
 from pyrobic.data.data import Data
 from pyrobic.data.dense import DenseStorage
+from pyrobic.data.names import has_names
 from pyrobic.data.storage import COLS, ROWS, Backend
 from pyrobic.data.units import measure
 from pyrobic.families.base import checked_number
+from pyrobic.families.smooth import Smooth
 from pyrobic.meter import Meter
 from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
+from pyrobic.model.batches import Batches, batch_labels
 from pyrobic.model.counts import counts_by_axis, is_each
+from pyrobic.model.covariates import Encoding
 from pyrobic.model.dataset import Dataset, Source, standardised
 from pyrobic.model.known import known_labels
 from pyrobic.model.margins import Margins
 from pyrobic.model.options import OTHERS, by_table, in_table, where_suited
 from pyrobic.model.problem import Problem, assemble, estimating
+from pyrobic.model.regression import Regression
+from pyrobic.model.shared import from_single_block
+from pyrobic.model.spans import spanning
 from pyrobic.model.table import Table, TableModel, site_suffix
 
 MARGINS: dict[str | None, list[int]] = {None: [], "rows": [ROWS], "cols": [COLS], "both": [ROWS, COLS]}
@@ -38,6 +46,9 @@ def make_problem(
     prior: Any = "weak",
     known: tuple[Any, Any] = (None, None),
     by: str | None = None,
+    row_batches: Any = None,
+    row_covariates: Any = None,
+    col_covariates: Any = None,
     device: Any = "cpu",
     dtype: torch.dtype | None = None,
 ) -> Problem:
@@ -50,21 +61,36 @@ def make_problem(
     class_prior = ClassPrior if priors[0] is None else DirichletPrior
     device, known_cols = _checked_device(device, dtype), _known_by_table(known[COLS], names)
     rows = sources[0].data
-    axes = [Axis(rows.shape[ROWS], class_prior(pi_prior), known_labels(known[ROWS], rows, ROWS, by, device))]
+    regression = partial(_regression, has_prior=priors[0] is not None, device=device)
+    labels = known_labels(known[ROWS], rows, ROWS, by, device)
+    axes = [Axis(rows.shape[ROWS], class_prior(pi_prior), labels, regression(row_covariates, rows, ROWS))]
+    batched = _batches_by_table(
+        row_batches, names, [own and not is_each(n) for own, n in zip(suited, counts, strict=True)]
+    )
+    covariates = _covariates_by_table(col_covariates, names, [not is_each(n) for n in counts])
     tables = []
     for number, source in enumerate(sources):
         with in_table(source.name, names):
             size, hyper = source.data.shape[COLS], dict(priors[number] or {})
             labels = known_labels(known_cols[number], source.data, COLS, by, device)
-            axes.append(Axis(size, class_prior(checked_number("pi", hyper.pop("pi", pi_prior))), labels))
+            own_prior, predictors = class_prior(checked_number("pi", hyper.pop("pi", pi_prior))), covariates[number]
             sides, each = _margin_sides(margins[number], source), is_each(counts[number])
-            if each and (COLS in sides or labels is not None):
-                given = "known_cols" if labels is not None else f"margins={margins[number]!r}"
-                raise ValueError(f"{given} does not apply where each column is a class, with a theta of its own")
+            given = {"known_cols": labels, "col_covariates": predictors, "row_batches": batched[number]}
+            given[f"margins={margins[number]!r}"] = COLS in sides or None
+            if each and (name := next((name for name, value in given.items() if value is not None), None)):
+                raise ValueError(f"{name} does not apply where each column is a class, with a theta of its own")
+            axes.append(Axis(size, own_prior, labels, regression(predictors, source.data, COLS)))
+            if batched[number] is not None:
+                if source.family.margin is None:
+                    raise ValueError(
+                        f"row_batches does not apply to the {source.family.name} family, which has no margins"
+                    )
+                sides = sorted({*sides, COLS})
             if each and not sides:
                 source = _in_own_units(source)
-            each |= several and size == 1 and COLS not in sides and labels is None
-            family, data = source.family.bind(standardised(source.data, source.family, source.units), {})
+            each |= several and size == 1 and COLS not in sides and labels is None and predictors is None
+            family = source.family.form_for(source.data, bool(sides))
+            family, data = family.bind(standardised(source.data, family, source.units), {})
             family = (family.for_standardised(data, each) if source.units else family).with_prior(hyper)
             model = TableModel(
                 name=source.name,
@@ -74,12 +100,14 @@ def make_problem(
                 margins=(Margins(), Margins()),
                 each=each,
                 units=source.units,
+                batches=None,
             )
             narrow = data.cells.cost > FLOAT64_CELLS and not family.has_outliers
             backend = Backend(dtype or (torch.float32 if narrow else torch.float64), device)
             share = size / dataset.layout.shape[COLS]
             table = assemble(model, data, backend, meter, share, estimating(model, sides))
-            tables.append(_with_margin_prior(table, hyper) if sides else table)
+            table = from_single_block(table if batched[number] is None else _in_batches(table, batched[number]))
+            tables.append(_with_margin_prior(table, hyper) if sides or table.has_offsets else table)
     return Problem(tuple(axes), tuple(tables))
 
 
@@ -98,21 +126,57 @@ def _in_own_units(source: Source) -> Source:
 
 
 def _with_margin_prior(table: Table, hyper: dict[str, Any]) -> Table:
-    phis = [torch.ones(1, size, dtype=torch.float64, device=table.backend.device) for size in table.data.shape]
-    lines = [(phi, margins.start(phi)) for phi, margins in zip(phis, table.margins, strict=True)]
-    reduced = table.margins[COLS].reduce(*lines[COLS], lambda weights: table.product(ROWS, weights))
-    stats = table.margins[ROWS].own_stats(*lines[ROWS], reduced)[0].sum(-1)
-    family = table.family.with_prior(table.family.prior_with_margins(stats) | hyper)
+    if isinstance(table.family, Smooth):
+        family = table.family.with_prior(table.family.weak_prior()).with_prior(hyper)
+    else:
+        phis = [torch.ones(1, size, dtype=torch.float64, device=table.backend.device) for size in table.data.shape]
+        lines = [(phi, margins.start(phi)) for phi, margins in zip(phis, table.margins, strict=True)]
+        reduced = table.margins[COLS].reduce(*lines[COLS], lambda weights: table.product(ROWS, weights))
+        stats = table.margins[ROWS].own_stats(*lines[ROWS], reduced)[0].sum(-1)
+        family = table.family.with_prior(table.family.prior_with_margins(stats) | hyper)
     return replace(table, estimator=replace(table.estimator, family=family))
+
+
+def _in_batches(table: Table, given: Any) -> Table:
+    """The table with batches that have no effect yet."""
+    if COLS not in table.fitted_margins:
+        raise ValueError(f"row_batches needs margins that are fitted, which the {table.family.name} family lacks here")
+    (names, labels), device = batch_labels(given, table.data, "row_batches"), table.backend.device
+    effects = table.fitted_margins[COLS].first.new_full(
+        (len(names), table.data.shape[COLS]), table.fitted_margins[COLS].prior.neutral
+    )
+    model = replace(table, batches=Batches(names, torch.tensor(labels, device=device), effects))
+    return spanning(model.with_data(table.data, table.backend, table.meter, table.share))
+
+
+def _batches_by_table(given: Any, names: Sequence[str], suited: list[bool]) -> list[Any]:
+    """The same rows have the same batches, which go to the tables that can have column margins."""
+    if given is not None and not any(suited) and len(names) > 1:
+        raise ValueError("row_batches gives column margins to each batch, but none of these tables can have any")
+    return [given if suits or len(names) == 1 else None for suits in suited]
+
+
+def _covariates_by_table(given: Any, names: Sequence[str], suited: list[bool]) -> list[Any]:
+    """One frame for several tables is matched with the columns of each by name."""
+    if isinstance(given, Mapping) and (len(names) > 1 or set(given) == set(names)):
+        return by_table(given, names, "col_covariates")
+    if given is not None and len(names) > 1 and not has_names(getattr(given, "index", None)):
+        raise ValueError(f"col_covariates must be indexed by the columns' names, or be a dict by table: {list(names)}")
+    return [given if suits or not any(suited) else None for suits in suited]
+
+
+def _regression(given: Any, data: Data, side: int, has_prior: bool, device: torch.device) -> Regression | None:
+    if given is None:
+        return None
+    encoding, design = Encoding.of(given, data, side, ("row_covariates", "col_covariates")[side])
+    return Regression(encoding, torch.tensor(design, device=device), has_prior)
 
 
 def _margin_sides(margins: Any, source: Source) -> list[int]:
     if not isinstance(margins, str | None) or margins not in MARGINS:
         raise ValueError(f"margins must be 'rows', 'cols', 'both' or None, not {margins!r}")
     if margins is not None and source.family.margin is None:
-        raise ValueError(
-            f"margins do not apply to the {source.family.name} family, only to counts and to gaussian data"
-        )
+        raise ValueError(f"margins do not apply to the {source.family.name} family, which has no level to take out")
     return MARGINS[margins]
 
 

@@ -57,7 +57,8 @@ class CellwiseTable(Table):
             if (size := size + len(terms.block)) > KEPT_TERMS:
                 break
         source = (lambda: kept) if size <= KEPT_TERMS else lambda: self._terms(members)
-        params = self.estimator.maximise(source, blocks.stats.shape[:2], blocks.params, blocks.stats.device)
+        near = self.estimator.position(blocks.params)
+        params = self.estimator.params_at(self.estimator.maximise(source, near.shape[:2], near, near.device))
         return self._with_residual(members, Blocks(params, self.estimator.eta(params), blocks.stats))
 
     def scored(self, members: Sequence[Members], blocks: Blocks) -> Blocks:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,32 @@ import pandas as pd
 from pyrobic.data.columns import kind_of
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.general import Family
+from pyrobic.families.ordinal import Ordinal
 from pyrobic.families.registry import get_family
 from pyrobic.model.options import OTHERS
 
 MIXED = "mixed"
 """In place of a family: each column's is chosen by its type."""
 
-BY_KIND = {"binary": "bernoulli", "levels": "categorical", "measurements": "gaussian"}
+BY_KIND = {"binary": "bernoulli", "levels": "categorical", "ranks": "ordinal", "measurements": "gaussian"}
 
 
 def is_mixed(family: Any) -> bool:
     return isinstance(family, str) and family.lower() == MIXED
+
+
+def with_levels(family: Any, levels: Any) -> Any:
+    """The argument ``family``, in which the ordinal family has this order of its levels."""
+    if levels is None:
+        return family
+    if isinstance(levels, str | Set | Mapping) or np.ndim(levels) != 1:
+        raise ValueError(f"levels must be a list, from the lowest level to the highest, not {levels!r}")
+    ordinal = Ordinal(order=pd.Index(levels).tolist())
+    given = family if isinstance(family, Mapping) else {OTHERS: family}
+    chosen = {key: ordinal for key, own in given.items() if isinstance(own, str) and own.lower() == ordinal.name}
+    if not chosen:
+        raise ValueError("levels gives the order of the ordinal family's levels, but family does not name 'ordinal'")
+    return {**family, **chosen} if isinstance(family, Mapping) else ordinal
 
 
 def column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily], np.ndarray]:

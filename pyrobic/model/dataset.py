@@ -59,7 +59,7 @@ def as_dataset(data: Any, family: Any, exposure: Any = None, unlisted: Any = Non
         return _from_columns(data, family, exposure)
     family = get_family(family)
     data = as_data(data, exposure, unlisted)
-    groups = _scales(data) if family.name == "categorical" and not family.levels else []
+    groups = _scales(data) if family.finds_levels else []
     if len(groups) < 2:
         return Dataset((Source(family.name, data, family),), Layout.of([data], [np.arange(data.shape[COLS])]))
     rows, columns = np.arange(data.shape[ROWS]), tuple(map(np.array, groups))
@@ -170,8 +170,8 @@ def _from_columns(given: Any, family: Any, exposure: Any) -> Dataset:
     for at, own in enumerate(families):
         by_family.setdefault(own.name, []).append(at)
     groups = []
-    for name, same in by_family.items():
-        scales = [column_levels(frame.iloc[:, at]) for at in same if name == "categorical"]
+    for same in by_family.values():
+        scales = [column_levels(frame.iloc[:, at]) for at in same if families[at].finds_levels]
         groups += [np.array(same)[group] for group in group_by_scale(scales)] if scales else [np.array(same)]
     groups.sort(key=lambda cols: cols[0])
     names = _table_names([families[cols[0]] for cols in groups])

@@ -18,6 +18,7 @@ class Factors(MarginPrior):
 
     mixing: ClassVar = [[[0, 0], [0, 1]], [[1, 0], [0, 0]]]
     neutral = 1.0
+    learnt_from = 1e-3  # totals of counts have longer tails than a Gamma, so a wide prior is kept for longer
 
     @cached_property
     def shape(self) -> Tensor:
@@ -42,6 +43,14 @@ class Factors(MarginPrior):
 
     def start(self, others: Tensor) -> Tensor:
         return (self.shape / (self.precision + self.overall * others.clamp_min(0.0)))[None, None]
+
+    def evidence(self, params: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        expected = ((self.shape / params[..., 0, :, :] - self.precision) * given).clamp_min(1e-12)
+        return self.totals[1] / expected, expected
+
+    @staticmethod
+    def relative(margin: Tensor, to: Tensor) -> Tensor:
+        return margin / to
 
     def coefficients(self, params: Tensor) -> Tensor:
         return torch.cat([torch.ones_like(params), params], -3)

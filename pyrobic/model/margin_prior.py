@@ -21,7 +21,7 @@ from torch.distributions import constraints
 from pyrobic.data.storage import Products
 
 MEAN_COST, WORST_COST = 0.25, 3.0
-"""The prior is the narrowest that costs the average line, and the most extreme one, at most this many nats.
+"""The first prior is the narrowest that costs the average line, and the most extreme one, at most this many nats.
 
 That is wide enough that splitting lines by level alone gains nothing, yet it shrinks a barely observed line.
 """
@@ -40,12 +40,16 @@ class MarginPrior(ABC):
     mixing: ClassVar[list[list[list[float]]]]
     neutral: ClassVar[float]
     fitted: ClassVar[bool] = True  # whether the sweep updates the margins
+    linear: ClassVar[bool] = True  # whether they act linearly on the statistics
+    learnt_from: ClassVar[float] = 2e-4
+    """The width is learnt if shrinking the margins saves a cell's prediction this share of the noise's variance."""
     constraint: ClassVar[constraints.Constraint] = constraints.positive
 
     totals: Tensor  # (S, lines), each line's summed statistics
     precision: float
     overall: float  # the mean of a cell whose margins are neutral
     unit: float  # of `params`, in the data's units
+    learnt: bool = False  # whether the precision was learnt beside classes, and is not the first, wide one
 
     def for_lines(self, totals: Tensor) -> Self:
         """The same prior, for other lines."""
@@ -53,7 +57,7 @@ class MarginPrior(ABC):
 
     @classmethod
     def estimate(
-        cls, ones: list[Tensor], sides: list[int], products: Products, unit: float
+        cls, ones: list[Tensor], sides: list[int], products: Products, family: Any
     ) -> dict[int, tuple[Self, Tensor]]:
         """For each of ``sides``, the prior and the ``params`` that suit the model with a single block."""
         totals = [products(side, ones[1 - side][None])[0] for side in (0, 1)]
@@ -68,11 +72,35 @@ class MarginPrior(ABC):
                 break
         found = {}
         for side in sides:
-            costs = cls.cost(margins[side][totals[side][0] > 0])
-            precision = 1 / max(float(costs.mean()) / MEAN_COST, float(costs.max()) / WORST_COST, 1 / MAX_PRECISION)
-            prior = cls(totals[side], precision, overall, unit)
+            prior = cls(totals[side], cls.widest(margins[side][totals[side][0] > 0]), overall, family.margin_unit)
             found[side] = (prior, prior.start(others[side]))
         return found
+
+    @classmethod
+    def widest(cls, margins: Tensor) -> float:
+        """The precision with which a search starts."""
+        costs = cls.cost(margins)
+        return 1 / max(float(costs.mean()) / MEAN_COST, float(costs.max()) / WORST_COST, 1 / MAX_PRECISION)
+
+    def first_for(self, family: Any, others: Tensor) -> Tensor:
+        """The ``params`` from which new lines start."""
+        return self.start(others)
+
+    @abstractmethod
+    def evidence(self, params: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        """What the cells alone say of each margin, beyond a part that is ``given``: an estimate and its precision."""
+
+    def as_seen(self, margin: Tensor) -> Tensor:
+        """A margin in the data's units, from one in those of ``params``."""
+        return margin * self.unit
+
+    def as_fitted(self, margin: Tensor) -> Tensor:
+        return margin / self.unit
+
+    @staticmethod
+    @abstractmethod
+    def relative(margin: Tensor, to: Tensor) -> Tensor:
+        """What is left of a margin once another is taken out, both in the units of ``params``."""
 
     @staticmethod
     @abstractmethod

@@ -20,6 +20,7 @@ from pyrobic.families.estimators import Estimator, Posterior
 from pyrobic.model.factors import Factors, PointFactors, PointSizeFactors, SizeFactors
 from pyrobic.model.margin_prior import MarginPrior
 from pyrobic.model.offsets import Offsets, PointOffsets
+from pyrobic.model.shifts import LogFactors, Shifts
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -27,6 +28,8 @@ PRIORS: dict[str | None, tuple[type[MarginPrior], type[MarginPrior]]] = {
     "factor": (PointFactors, Factors),
     "size factor": (PointSizeFactors, SizeFactors),
     "offset": (PointOffsets, Offsets),
+    "logit": (Shifts, Shifts),
+    "log factor": (LogFactors, LogFactors),
 }
 """For each kind of margin that a family may name: its type beside point estimates, and beside a posterior."""
 
@@ -38,7 +41,7 @@ class Margins:
     def take(self, lines: Tensor) -> Self:
         return self
 
-    def cpu(self) -> Self:
+    def to(self, device: Any) -> Self:
         return self
 
     def same(self, other: Any) -> bool:
@@ -116,8 +119,8 @@ class HeldMargins(Margins):
     def take(self, lines: Tensor) -> Self:
         return replace(self, prior=self.prior.for_lines(self.prior.totals[:, lines]), first=self.first[..., lines])
 
-    def cpu(self) -> Self:
-        return replace(self, prior=self.prior.for_lines(self.prior.totals.cpu()), first=self.first.cpu())
+    def to(self, device: Any) -> Self:
+        return replace(self, prior=self.prior.for_lines(self.prior.totals.to(device)), first=self.first.to(device))
 
     def same(self, other: Any) -> bool:
         if type(self) is not type(other) or self.first.shape != other.first.shape:
@@ -183,6 +186,10 @@ class FittedMargins(HeldMargins):
 
     def merge(self, phi: Tensor, params: Tensor, stats: Tensor, pair: list[int]) -> Tensor:
         moves, _ = self._aligning(phi, params, stats, torch.tensor(pair, device=phi.device))
+        return self.joined(phi, params, pair, moves)
+
+    def joined(self, phi: Tensor, params: Tensor, pair: list[int], moves: Tensor) -> Tensor:
+        """``merge``, once each class of the pair has moved this much baseline into its margins."""
         shares, merged = phi[pair] + 1e-100, params.clone()
         merged[:, pair[0]] = (self.prior.moved(params[:, pair], moves) * shares).sum(1) / shares.sum(0)
         return merged
@@ -218,10 +225,10 @@ class FittedMargins(HeldMargins):
 
 
 def make_margins(prior: MarginPrior, first: Tensor) -> HeldMargins:
+    """The sweep updates margins that are not linear through a ``SmoothView``, and not through ``mixing``."""
     return (FittedMargins if prior.fitted else HeldMargins)(prior, first)
 
 
-def margin_prior(estimator: Estimator[Any]) -> tuple[type[MarginPrior], float]:
-    """The type of prior that margins have beside this estimator, and their unit."""
-    family = estimator.family
-    return PRIORS[family.margin][isinstance(estimator, Posterior)], family.scale if family.margin == "offset" else 1.0
+def margin_prior(estimator: Estimator[Any]) -> type[MarginPrior]:
+    """The type of prior that margins have beside this estimator."""
+    return PRIORS[estimator.family.margin][isinstance(estimator, Posterior)]

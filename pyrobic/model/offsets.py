@@ -40,6 +40,15 @@ class Offsets(MarginPrior):
         mean, variance = params.unbind(-3)
         return torch.stack([torch.ones_like(mean), mean, torch.addcmul(variance, mean, mean)], -3)
 
+    def evidence(self, params: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = params.unbind(-3)
+        information = (1 / variance - self.precision).clamp_min(1e-6 * self.precision)
+        return mean / (variance * information) - given, information
+
+    @staticmethod
+    def relative(margin: Tensor, to: Tensor) -> Tensor:
+        return margin - to
+
     def update(self, gains: Tensor) -> Tensor:
         variance = 1 / (self.precision - 2 * gains[..., 2, :, :].clamp_max(0.0))
         return torch.stack([gains[..., 1, :, :] * variance, variance], -3)

@@ -13,12 +13,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyrobic.data.data import Data
-from pyrobic.data.storage import ROWS, Backend, Products
+from pyrobic.data.storage import COLS, ROWS, Backend, Products
 from pyrobic.families.estimators import Estimator, Posterior
+from pyrobic.families.smooth import Smooth
 from pyrobic.meter import Meter
 from pyrobic.model.axes import Axis
 from pyrobic.model.cellwise import on_cells
 from pyrobic.model.margins import Margins, make_margins, margin_prior
+from pyrobic.model.spans import spanning
 from pyrobic.model.state import ABSENT, AxisState, Members, State
 from pyrobic.model.table import Table, TableModel, inferred_axes
 from pyrobic.model.views import View
@@ -136,7 +138,7 @@ class Problem:
         parts = [table.data.take(lines[ROWS], lines[table.number + 1]) for table in self.tables]
         if not all(part.n_observed for part in parts) or not any(part.profile().squares for part in parts):
             return None
-        tables = [remade(table, table.estimator, part) for table, part in zip(self.tables, parts, strict=True)]
+        tables = [_afresh(table, lines, part) for table, part in zip(self.tables, parts, strict=True)]
         return Problem(self._axes_at(lines), tuple(tables))
 
     def _axes_at(self, lines: Sequence[np.ndarray]) -> tuple[Axis, ...]:
@@ -148,10 +150,26 @@ def side_of(axis: int) -> int:
     return min(axis, 1)
 
 
+def _afresh(table: Table, lines: Sequence[np.ndarray], part: Data) -> Table:
+    model, share = table.at_lines(lines[ROWS], lines[table.number + 1]), part.cells.size / table.data.cells.size
+    if isinstance(table.family, Smooth):  # its margins do not rest on the totals of its lines
+        return model.with_data(part, table.backend, table.meter, table.share * share)
+    return remade(model, table.estimator, part)
+
+
 def remade(table: Table, estimator: Estimator[Any], data: Data) -> Table:
-    """A table under another estimator or on a part of its cells, with its margins estimated again."""
+    """A table under another estimator or on a part of its cells, with its margins estimated again.
+
+    A width that was learnt is kept.
+    """
     model, share = replace(table, estimator=estimator), table.share * data.cells.size / table.data.cells.size
-    return assemble(model, data, table.backend, table.meter, share, estimating(model, list(table.held_margins)))
+    table = assemble(model, data, table.backend, table.meter, share, estimating(model, list(table.held_margins)))
+    margins = list(table.margins)
+    for side, old in model.fitted_margins.items():
+        if old.prior.learnt and type(old.prior) is type(prior := table.fitted_margins[side].prior):
+            prior = replace(prior, precision=old.prior.precision, learnt=True)
+            margins[side] = make_margins(prior, table.fitted_margins[side].first)
+    return replace(table, margins=(margins[ROWS], margins[COLS]))
 
 
 FindMargins = Callable[[Products, list[Tensor]], tuple[Margins, Margins]]
@@ -162,8 +180,7 @@ def estimating(model: TableModel, sides: list[int]) -> FindMargins:
     def find(products: Products, ones: list[Tensor]) -> tuple[Margins, Margins]:
         found = {}
         if sides:
-            kind, unit = margin_prior(model.estimator)
-            found = kind.estimate(ones, sides, products, unit)
+            found = margin_prior(model.estimator).estimate(ones, sides, products, model.family)
         rows, cols = (make_margins(*found[side]) if side in found else Margins() for side in range(2))
         return rows, cols
 
@@ -175,14 +192,16 @@ def assemble(model: TableModel, data: Data, backend: Backend, meter: Meter, shar
     family, statistics = model.family, model.family.margin_statistics
     ones = [torch.ones(size, dtype=torch.float64, device=backend.device) for size in data.shape]
     if statistics is None:
-        products = family.products(data, backend, (None, None))
+        products = model.products_of(data, backend)
         margins = find(products, ones)
     else:
         own = cache(partial(data.products, statistics, backend))  # made only if there are margins to find
         margins = find(lambda side, weights: own()(side, weights), ones)
         family, products = family.prepare(data, backend, [one.size_factors for one in margins])
     model = replace(model, estimator=replace(model.estimator, family=family), margins=margins)
-    return model.extended(Table, data, backend, products, meter, share)
+    if statistics is not None and model.batches is not None:
+        products = model.products_of(data, backend)
+    return spanning(model.extended(Table, data, backend, products, meter, share))
 
 
 def _stacked(axis: Axis, runs: Sequence[Members]) -> AxisState:

@@ -7,6 +7,7 @@ nothing to infer of that axis. Its state is then that of a single class, althoug
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -38,6 +39,11 @@ class AxisState(NamedTuple):
     members: Members
     pi: Tensor  # (..., J): the class proportions, or under a prior their Dirichlet concentration
     prior: Tensor  # (..., J): the prior's concentration
+    regression: Tensor | None = None  # (..., J, terms + 1), if covariates predict the class
+
+    def with_arrays(self, members: Members, function: Callable[[Tensor], Tensor]) -> AxisState:
+        regression = None if self.regression is None else function(self.regression)
+        return AxisState(members, function(self.pi), function(self.prior), regression)
 
     @property
     def phi(self) -> Tensor:
@@ -90,7 +96,7 @@ class State(NamedTuple):
 
     def map(self, function: Callable[[Tensor], Tensor]) -> State:
         """Apply ``function`` to every array."""
-        axes = [AxisState(members.map(function), function(pi), function(prior)) for members, pi, prior in self.axes]
+        axes = [own.with_arrays(own.members.map(function), function) for own in self.axes]
         return State(tuple(axes), tuple([blocks.map(function) for blocks in self.blocks]))
 
     def where(self, kept: Tensor, other: State) -> State:
@@ -102,7 +108,7 @@ class State(NamedTuple):
     def select(self, *classes: Tensor) -> State:
         """A single run's state with these classes of each axis, in this order."""
         pairs = zip(self.axes, classes, strict=True)
-        axes = [AxisState(members.select(kept), pi[kept], prior[kept]) for (members, pi, prior), kept in pairs]
+        axes = [own.with_arrays(own.members.select(kept), itemgetter(kept)) for own, kept in pairs]
         cols = [kept if count > 1 else slice(None) for kept, count in zip(classes[1:], self.counts[1:], strict=True)]
         return State(
             tuple(axes), tuple([one.select(classes[0], at) for one, at in zip(self.blocks, cols, strict=True)])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -17,13 +16,13 @@ from pyrobic.data.storage import COLS, ROWS, Backend, Products, T
 from pyrobic.data.units import Units
 from pyrobic.families.base import BaseFamily, SizeFactors
 from pyrobic.families.estimators import Estimator
+from pyrobic.families.smooth import Smooth
 from pyrobic.meter import Meter
+from pyrobic.model.batches import BatchedProducts, Batches
 from pyrobic.model.margins import FittedMargins, HeldMargins, Margins
+from pyrobic.model.smooth_view import SmoothView, varying_part
 from pyrobic.model.state import Blocks, Members, facing, line_dot
-from pyrobic.model.views import FactorView, UnreducedView, View
-
-KEPT_COLUMNS, KEPT_CELLS = 512, 1 << 22
-"""Where each column is its own class, the statistics of all cells are kept up to these sizes."""
+from pyrobic.model.views import KEPT_CELLS, FactorView, View, columnwise
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class TableModel:
     margins: tuple[Margins, Margins]
     each: bool  # whether each column is a class of its own
     units: Units | None  # of its columns, if they are standardised
+    batches: Batches | None
 
     @property
     def family(self) -> BaseFamily:
@@ -71,14 +71,38 @@ class TableModel:
     def fitted_margins(self) -> dict[int, FittedMargins]:
         return {side: margins for side, margins in enumerate(self.margins) if isinstance(margins, FittedMargins)}
 
+    @cached_property
+    def shifts(self) -> dict[int, FittedMargins]:
+        """Those that do not act linearly."""
+        return {side: margins for side, margins in self.fitted_margins.items() if not margins.prior.linear}
+
+    def batch_effects(self, rows: Tensor, cols: Tensor) -> list[Tensor]:
+        """The further margin of these cells, in the data's units, if the rows have batches."""
+        return [] if self.batches is None else [self.held_margins[COLS].prior.as_seen(self.batches.at(rows, cols))]
+
+    def at_lines(self, rows: np.ndarray, cols: np.ndarray) -> Self:
+        """The model of a submatrix. Its products, if it has any, must be made next."""
+        lines = torch.from_numpy(rows), torch.from_numpy(cols)
+        margins = self.margins[ROWS].take(lines[ROWS]), self.margins[COLS].take(lines[COLS])
+        return replace(self, margins=margins, batches=self.batches and self.batches.take(*lines))
+
+    def to(self, device: Any) -> Self:
+        margins = self.margins[ROWS].to(device), self.margins[COLS].to(device)
+        return replace(self, margins=margins, batches=self.batches and self.batches.to(device))
+
     @property
     def size_factors(self) -> SizeFactors:
         return [margins.size_factors for margins in self.margins]
 
     def with_data(self, data: Data, backend: Backend, meter: Meter, share: float = 1.0) -> Table:
         """``data`` must be checked, and in the family's units."""
-        products = self.family.products(data, backend, self.size_factors)
-        return self.extended(Table, data, backend, products, meter, share)
+        return self.extended(Table, data, backend, self.products_of(data, backend), meter, share)
+
+    def products_of(self, data: Data, backend: Backend) -> Products:
+        make = partial(self.family.products, backend=backend, factors=self.size_factors)
+        if self.batches is None:
+            return make(data)
+        return BatchedProducts.of(data, self.batches, None if self.shifts else self.margins[COLS], make)
 
     def extended(self, kind: Callable[..., T], *values: Any) -> T:
         """The model as one of its subclasses, whose further fields have these values."""
@@ -95,7 +119,18 @@ class Table(TableModel):
 
     @cached_property
     def constant(self) -> float:
-        return self.family.constant(self.data)
+        return self.family.constant(self.data) + self.batches_outside_blocks
+
+    @property
+    def batches_outside_blocks(self) -> float:
+        """The log-likelihood that the batches' effects give the cells, whatever their classes."""
+        if not isinstance(self.products, BatchedProducts) or self.shifts:
+            return 0.0
+        prior, effects = self.held_margins[COLS].prior, self.products.batches.effects
+        by_part = (
+            (effects[batch], own(COLS, effects.new_ones(1, len(rows)))[0]) for batch, rows, own in self.products.parts
+        )
+        return sum(float(prior.outside_blocks(*pair).sum()) for pair in by_part)
 
     @cached_property
     def log_jacobian(self) -> float:
@@ -108,10 +143,15 @@ class Table(TableModel):
 
     def view(self, side: int, members: Sequence[Members]) -> View:
         """The table as ``side`` sees it, given the members of the other side."""
-        return self._columnwise if self.each else self.view_through(side, *self.lines(members, 1 - side))
+        if not self.has_offsets:
+            return self._columnwise if self.each else self.view_through(side, *self.lines(members, 1 - side))
+        weights, others = (None, None) if self.each else self.lines(members, 1 - side)
+        return SmoothView(self, side, weights, others, self.lines(members, side)[1] if members else None)
 
     def view_through(self, side: int, weights: Tensor, margins: Any) -> View:
         """The view of ``side``, given any weights on the lines of the other side, and their margins."""
+        if self.has_offsets:
+            return SmoothView(self, side, weights, margins)
         product = partial(self.product, side)
         if not self._equal_weights:
             return View(side, self.margins[side], self.margins[1 - side].reduce(weights, margins, product))
@@ -120,16 +160,63 @@ class Table(TableModel):
 
     @cached_property
     def _equal_weights(self) -> bool:
-        factors = self.family.margin == "factor" and len(self.fitted_margins) == 2
+        factors = self.family.margin == "factor" and len(self.fitted_margins) == 2 and self.batches is None
         return factors and self.data.exposure is None and self.data.n_observed == self.data.cells.size
 
     @cached_property
     def _columnwise(self) -> View:
-        n_cols, one = self.data.shape[COLS], torch.ones(1, dtype=torch.float64, device=self.backend.device)
-        n_statistics = self.products(ROWS, one.expand(1, n_cols)).shape[1]
-        if n_cols > KEPT_COLUMNS or self.data.cells.size * math.sqrt(n_statistics) > KEPT_CELLS:
-            return UnreducedView(self.margins[ROWS], self.product, self.data.shape, one)
-        return View(ROWS, self.margins[ROWS], self.product(ROWS, one.expand(n_cols).diag()))
+        return columnwise(self.margins[ROWS], self.product, self.data.shape, self.backend.device)
+
+    # ---- What a `SmoothView` needs, and what lasts from one to the next
+
+    @property
+    def has_offsets(self) -> bool:
+        return isinstance(self.family, Smooth) and bool(self.family.spans)
+
+    @cached_property
+    def known_offsets(self) -> list[Tensor | None]:
+        """For each side, what exposures and batches add to each line's offset: (1 or batches, lines), or None."""
+        found = cast(Smooth, self.family).known_offsets(self.data)
+        offsets = [None if own is None else torch.tensor(own, device=self.backend.device)[None] for own in found]
+        if isinstance(self.products, BatchedProducts):
+            effects = self.products.batches.effects[[part.batch for part in self.products.parts]]
+            offsets[COLS] = effects if offsets[COLS] is None else effects + offsets[COLS]
+        return offsets
+
+    @cached_property
+    def line_totals(self) -> list[Tensor]:
+        """For each side, the sums of each line's statistics."""
+        ones = [torch.ones(1, n, dtype=torch.float64, device=self.backend.device) for n in self.data.shape]
+        return [varying_part(self.products)(side, ones[1 - side])[0] for side in (ROWS, COLS)]
+
+    @cached_property
+    def fixed_products(self) -> Products:
+        whole: Any = self.products
+        if not isinstance(whole, BatchedProducts):
+            return whole.fixed
+        return replace(whole, parts=[part._replace(products=cast(Any, part.products).fixed) for part in whole.parts])
+
+    def keeps_cells(self, side: int, n_sums: int) -> bool:
+        """Whether a line's cells are fewer than this many sums of them, and all of them fit in memory."""
+        return self.data.shape[1 - side] < n_sums and self.data.cells.size * len(self.line_totals[side]) <= KEPT_CELLS
+
+    def cells_seen(self, side: int) -> list[View]:
+        """Views in which each line of the other side is its own class: of the varying statistics, then any fixed."""
+        if side not in self._cells_seen:
+            products, device = varying_part(self.products), self.backend.device
+            if self.each:
+                parts = [products] + ([self.fixed_products] if products is not self.products else [])
+                self._cells_seen[side] = [columnwise(Margins(), own, self.data.shape, device) for own in parts]
+            else:
+                eye = torch.eye(self.data.shape[1 - side], dtype=torch.float64, device=device)
+                self._cells_seen[side] = [View(side, Margins(), products(side, eye))]
+        return self._cells_seen[side]
+
+    @cached_property
+    def _cells_seen(self) -> dict[int, list[View]]:
+        return {}
+
+    # ---- Step 3
 
     def block_stats(self, members: Sequence[Members], view: View | None = None) -> Tensor:
         """(..., J1, J2, S). A ``view`` that is up to date saves a pass over the data."""
@@ -156,9 +243,16 @@ class Table(TableModel):
     def restricted(self, rows: np.ndarray, cols: np.ndarray) -> Table:
         """A minibatch: a submatrix that keeps this table's statistics and margins."""
         data = self.data.take(rows, cols)
-        margins = self.margins[ROWS].take(torch.from_numpy(rows)), self.margins[COLS].take(torch.from_numpy(cols))
         share = self.share * data.cells.size / self.data.cells.size
-        return replace(self, margins=margins).with_data(data, self.backend, self.meter, share)
+        return self.at_lines(rows, cols).with_data(data, self.backend, self.meter, share)
+
+    def with_shared(self, model: TableModel) -> Self:
+        """The table with the values that another model of it has learnt: its family's, its margins' and its batches'."""
+        products = self.products
+        if isinstance(products, BatchedProducts) and model.batches:
+            products = replace(products, batches=model.batches)
+        estimator = replace(self.estimator, family=model.family)
+        return replace(self, estimator=estimator, margins=model.margins, batches=model.batches, products=products)
 
     def for_search(self) -> Self:
         rough = self.estimator.for_search()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +10,12 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS, Products
+from pyrobic.families.estimators import PointEstimate
 from pyrobic.model.margins import Margins
 from pyrobic.model.state import Blocks, facing, line_dot
+
+KEPT_COLUMNS, KEPT_CELLS = 512, 1 << 22
+"""Where each column is its own class, the statistics of all cells are kept up to these sizes."""
 
 
 class View:
@@ -42,6 +47,14 @@ class View:
     def own_stats(self, phi: Tensor, margins: Any) -> Tensor:
         """``reduced`` once each line's own margin has been taken out too."""
         return self.margins.own_stats(phi, margins, self.reduced)
+
+    def contrasts(self, phi: Tensor, margins: Any, point: PointEstimate[Any]) -> Tensor | None:
+        """(L, contrasts, lines): the ``contrasts`` of ``own_stats``, unless that would be the whole matrix."""
+        return point.contrasts(self.own_stats(phi, margins), 1)
+
+    def limited(self) -> View:
+        """The view in which a line's margin is judged by these cells alone, if the other side's weights omit some."""
+        return View(self.side, self.margins.limited_to(self.reduced), self.reduced)
 
     def line_weights(self) -> Tensor:
         """The weight of each line's observed cells."""
@@ -100,5 +113,17 @@ class UnreducedView(View):
     def sums(self, weights: Tensor) -> Tensor:
         return self.products(COLS, weights.flatten(0, -2)).mT.unflatten(0, weights.shape[:-1])
 
+    def contrasts(self, phi: Tensor, margins: Any, point: PointEstimate[Any]) -> None:
+        return None
+
     def line_weights(self) -> Tensor:
         return self.products(ROWS, self.like.new_ones(1, self.shape[COLS]))[0, 0]
+
+
+def columnwise(margins: Margins, products: Products, shape: tuple[int, int], device: torch.device) -> View:
+    """The rows' view where each column is its own class."""
+    one = torch.ones(1, dtype=torch.float64, device=device)
+    n_statistics = products(ROWS, one.expand(1, shape[COLS])).shape[1]
+    if shape[COLS] > KEPT_COLUMNS or math.prod(shape) * math.sqrt(n_statistics) > KEPT_CELLS:
+        return UnreducedView(margins, products, shape, one)
+    return View(ROWS, margins, products(ROWS, one.expand(shape[COLS]).diag()))

@@ -67,6 +67,6 @@ def make_record(problem: Problem, layout: Layout, recipe: Recipe, outcome: Outco
 
 
 def _table_record(table: Table) -> TableRecord:
-    data, model = table.data, replace(table, margins=(table.margins[0].cpu(), table.margins[1].cpu()))
+    data, model = table.data, table.to("cpu")
     facts = table.backend.dtype, data.n_observed, data.cells.unlisted, data.exposure is not None, data.exposure
     return model.extended(TableRecord, *facts)

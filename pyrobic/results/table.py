@@ -15,10 +15,10 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.estimators import tails
 from pyrobic.model.building import MARGINS
+from pyrobic.model.centring import Centring, find_centring
 from pyrobic.model.dataset import standardised
 from pyrobic.model.state import Blocks
 from pyrobic.model.table import axis_site
-from pyrobic.results.centring import Centring, find_centring
 from pyrobic.results.groups import Groups
 from pyrobic.results.partition import as_array
 from pyrobic.results.record import Record

@@ -13,11 +13,12 @@ import numpy as np
 import torch
 
 from pyrobic.data.storage import COLS, LINES, ROWS
+from pyrobic.families.smooth import Smooth
 from pyrobic.limits import MAX_CLASSES
+from pyrobic.model.centring import find_centring
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import State, facing
 from pyrobic.model.table import TableModel
-from pyrobic.results.centring import find_centring
 
 DIRECTION = 0.75
 """A point is divided by this power of its length, so that pure and diluted forms of one pattern lie together.
@@ -108,16 +109,22 @@ def _inner_products(table: TableModel, state: State, side: int, sizes: np.ndarra
     lines nor many light ones decide.
     """
     blocks, point = state.blocks[table.number], table.family.point.for_search()
-    stats = facing(side, find_centring(table, state, table.estimator.theta(blocks.params)).stats(blocks.stats))
+    centring = find_centring(table, state, theta := table.estimator.theta(blocks.params))
+    stats = facing(side, centring.stats(blocks.stats))
     whole = stats.sum(0)
     weights = whole[:, 0].clamp_min(1e-100)
-    stats = stats + whole / weights[:, None]  # one average cell stands in where a block has few
-    means, eta = stats / stats[..., :1].clamp_min(1e-100), point.eta(point.update(stats))
+    if isinstance(family := table.family, Smooth):
+        weights = point.baseline_stats(whole)[:, 0].clamp_min(1e-100)
+        cells = point.baseline_stats(stats)[..., :1]
+        means, eta = family.departures(facing(side, family.as_vector(centring.theta(theta))), cells)
+    else:
+        stats = stats + whole / weights[:, None]  # one average cell stands in where a block has few
+        means, eta = (stats / stats[..., :1].clamp_min(1e-100))[..., 1:], point.eta(point.update(stats))[..., 1:]
     lines = 1.0 if table.each and side == ROWS else state.axes[table.axes[1 - side]].phi.sum(1)
     shares = (weights * lines).sqrt()
     shares *= weights.sum() / shares.sum()
     average = torch.tensor(sizes / sizes.sum())
-    means, eta = ((part - torch.tensordot(average, part, 1))[..., 1:] for part in (means, eta))
+    means, eta = (part - torch.tensordot(average, part, 1) for part in (means, eta))
     products = ((eta * shares[:, None]).flatten(1) @ means.flatten(1).T).nan_to_num(0.0, 0.0, 0.0).numpy()
     return (products + products.T) / 2
 

@@ -15,6 +15,7 @@ from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search import steps
 from pyrobic.inference.search.context import Found, Search
 from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.learning import learn, with_batch_effects
 from pyrobic.inference.search.moves import NEAR
 from pyrobic.inference.search.steps import Step
 from pyrobic.inference.starts import Start, align
@@ -23,7 +24,6 @@ from pyrobic.limits import FREE_CLASSES
 from pyrobic.model.problem import Problem, remade
 from pyrobic.model.state import State
 from pyrobic.model.table import Table
-from pyrobic.model.views import View
 
 CELLS_IN_LINE = 700
 """Stored cells that each line of the first submatrix should have. It has at least the square of this in all."""
@@ -41,15 +41,20 @@ DOUBT, GROWTH = 0.1, 2.5
 """While more than this share of its labels is expected to be wrong for want of cells, it grows by this factor."""
 
 
-def find_best(problem: Problem, recipe: Recipe, rng: np.random.Generator) -> Found:
+def find_best(problem: Problem, recipe: Recipe, rng: np.random.Generator, learns: bool = False) -> Found:
     """The whole search. If a family has simpler stages, their answer competes with an ascent from plain starts."""
     problem.meter.work = 0.0
     problem, criterion = problem.map(Table.for_search), CRITERIA[recipe.criterion]
     whole = Search(problem, criterion(problem), recipe.ranges, recipe.open_ended, recipe.effort, recipe.max_iter, rng)
     n_stages = max(len(table.family.stages()) for table in problem.tables)
-    stages = [_on(whole, problem.map(partial(_at_stage, number))) for number in range(n_stages)]
+    stages = [whole.on(problem.map(partial(_at_stage, number))) for number in range(n_stages)]
+
+    def finish(search: Search, best: Step) -> Found:
+        return steps.finish(*(learn(search, best) if learns else (search, best)))
+
     if not stages:
-        return steps.finish(*steps.past_the_ceiling(whole, _coarse_to_fine(whole)))
+        whole = with_batch_effects(whole) if learns else whole
+        return finish(*steps.past_the_ceiling(whole, _coarse_to_fine(whole)))
     first, best = steps.past_the_ceiling(stages[0], _coarse_to_fine(stages[0]))
     for later in [*stages[1:], whole]:
         problem.meter.work = 0.0
@@ -58,11 +63,7 @@ def find_best(problem: Problem, recipe: Recipe, rng: np.random.Generator) -> Fou
     direct = steps.ascend(
         later, steps.settle(later, [*steps.first_starts(first), *steps.first_starts(later)], enough=2)
     )
-    return steps.finish(later, max(best, direct, key=steps.value_of))
-
-
-def _on(search: Search, problem: Problem) -> Search:
-    return replace(search, problem=problem, criterion=type(search.criterion)(problem))
+    return finish(later, max(best, direct, key=steps.value_of))
 
 
 def _at_stage(number: int, table: Table) -> Table:
@@ -105,7 +106,7 @@ def _searched(whole: Search, lines: list[np.ndarray]) -> State | None:
     problem, part = whole.problem, whole.problem.afresh(lines)
     if part is None:
         return None
-    search, work = _on(whole, part), problem.meter.work
+    search, work = whole.on(part), problem.meter.work
     cut = [len(at) < axis.size for at, axis in zip(lines, problem.axes, strict=True)]
     shortened = [axis for axis in problem.inferred if (cut[ROWS] if axis else any(cut[1:]))] or [ROWS]
     with threads_for([table.data for table in part.tables]):
@@ -141,7 +142,6 @@ def _extended(problem: Problem, lines: list[np.ndarray], state: State) -> Start:
     for axis in problem.inferred[1:]:
         (view,) = problem.views(axis, members)
         # A column's margin must be judged by its total in the sampled rows, not in all rows.
-        strip = View(COLS, view.margins.limited_to(view.reduced), view.reduced)
-        members[axis] = update_axis(free, axis, state, [strip]).members
+        members[axis] = update_axis(free, axis, state, [view.limited()]).members
     members[ROWS] = update_axis(free, ROWS, state, problem.views(ROWS, members)).members
     return [align(axis, own) for axis, own in zip(problem.axes, members, strict=True)]

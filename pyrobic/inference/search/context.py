@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ score_of = attrgetter("score")
 
 
 class Found(NamedTuple):
+    problem: Problem  # with the shared values that were learnt
     state: State
     compared: dict[tuple[int, ...], Candidate]  # the converged run at the chosen class counts, and at their neighbours
     rough: bool = False  # whether the search used up its allowance
@@ -54,6 +55,9 @@ class Search:
     effort: float
     max_sweeps: int
     rng: np.random.Generator
+
+    def on(self, problem: Problem) -> Search:
+        return replace(self, problem=problem, criterion=type(self.criterion)(problem))
 
     def allowed(self, counts: Sequence[float]) -> list[int]:
         return [min(max(round(n), own[0]), own[-1]) for n, own in zip(counts, self.ranges, strict=True)]

@@ -28,16 +28,21 @@ class Criterion:
         """``bound`` is the state's ELBO, if that is known."""
         return elbo(self.problem, state) if bound is None else bound
 
-    def of_class(self, axis: int, stats: Sequence[Tensor], sizes: Tensor) -> Tensor:
+    def of_sizes(self, axis: int, sizes: Tensor) -> Tensor:
+        """The part of each class of this size that belongs to the class proportions."""
+        return self.priors[axis].of_class(sizes, self.problem.axes[axis].size)
+
+    def of_class(self, axis: int, stats: Sequence[Tensor], sizes: Tensor, near: Sequence[Tensor | None]) -> Tensor:
         """The part, but for entropy, of each class that has this size and in each table these blocks (..., L, S)."""
-        total = self.priors[axis].of_class(sizes, self.problem.axes[axis].size)
-        for table, own in zip(self.problem.tables_on(axis), stats, strict=True):
-            total = total + self.estimators[table.number].best_value(own).sum(-1)
+        total = self.of_sizes(axis, sizes)
+        for table, *blocks in zip(self.problem.tables_on(axis), stats, near, strict=True):
+            total = total + self.estimators[table.number].value_near(*blocks).sum(-1)
         return total
 
     def price(self, axis: int, count: int, state: State) -> float:
         """What going from ``count`` classes to one more costs, beyond ``of_class``."""
-        return self.priors[axis].price(count, self.problem.axes[axis].size)
+        own = self.problem.axes[axis]
+        return self.priors[axis].price(count, own.size) + (own.n_terms - 1) * self.problem.has_prior
 
     def chance(self, axis: int, state: State) -> float:
         """What a split may gain by chance alone: nothing, if its parameters are paid for."""
@@ -61,7 +66,8 @@ class IclCriterion(Criterion):
         return icl(self.problem, state)
 
     def price(self, axis: int, count: int, state: State) -> float:
-        return math.log(self.problem.axes[axis].size) / 2 + self._blocks_price(axis, state)
+        own = self.problem.axes[axis]
+        return own.n_terms * math.log(own.size) / 2 + self._blocks_price(axis, state)
 
     def chance(self, axis: int, state: State) -> float:
         return 0.0

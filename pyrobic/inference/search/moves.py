@@ -6,10 +6,10 @@ scored there, without a pass over the data.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, reduce
 from operator import iadd
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +19,10 @@ from pyrobic.inference.cavi import class_logits, memberships
 from pyrobic.inference.elbo import entropy
 from pyrobic.inference.search.context import SECONDS, Search
 from pyrobic.inference.starts import align
-from pyrobic.model.margins import Margins
+from pyrobic.model.merging import Merging, merging
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import Members, State, facing
-from pyrobic.model.views import UnreducedView, View
+from pyrobic.model.views import View
 
 HALVINGS, SPLIT_STEPS = 3, 2
 """A split starts as a random halving, which a few more halvings turn towards the direction of greatest spread.
@@ -65,13 +65,9 @@ class Mixture:
         return class_logits(self.problem, self.axis, self.state, self.views)[0].clamp_min_(-1e200)
 
     @cached_property
-    def values(self) -> Tensor:
-        return self.criterion.of_class(self.axis, self.stats, self.sizes)
-
-    @property
-    def _margins(self) -> Iterator[tuple[Margins, Any, Tensor]]:
-        """For each table: its margins on this axis, their params, and its blocks' statistics."""
-        return zip(self.problem.margins_on(self.axis), self.members.margins, self.stats, strict=True)
+    def merging(self) -> list[Merging]:
+        estimators = self.criterion.estimators
+        return [merging(table, side_of(self.axis), self.state, estimators[table.number]) for table in self.tables]
 
     @cached_property
     def removals(self) -> list[Move]:
@@ -80,15 +76,15 @@ class Mixture:
             return []
         saving = self.criterion.price(self.axis, self.count - 1, self.state)
         a, b = pairs = torch.triu_indices(self.count, self.count, 1, device=self.sizes.device)
-        by_table = [own.merged_stats(self.members.phi, params, stats, pairs) for own, params, stats in self._margins]
-        merged = self.criterion.of_class(self.axis, [stats for stats, _ in by_table], self.sizes[a] + self.sizes[b])
+        values = self.criterion.of_sizes(self.axis, self.sizes) + sum(own.values() for own in self.merging)
+        merged = self.criterion.of_sizes(self.axis, self.sizes[a] + self.sizes[b])
         self.problem.meter.work += SECONDS["block"] / 2 * len(a) * sum(stats.shape[1] for stats in self.stats)
-        merged = merged + sum(gain for _, gain in by_table)
+        merged = merged + sum(own.merged_values(pairs) for own in self.merging)
         # The entropy lost, (x + y) H(x / (x + y)) a line, is close to 1.96 (x y) ** 0.75: one product for all pairs.
         root = self.members.phi.sqrt()
         root = root * root.sqrt()
         lost = 1.96 * self.criterion.entropy_weight * (root @ root.T)[a, b]
-        gains = merged - self.values[a] - self.values[b] - lost + saving
+        gains = merged - values[a] - values[b] - lost + saving
         best = gains.argsort(descending=True, stable=True)[: 8 * self.count]
         return [
             Move(g, "merge", tuple(pair)) for g, pair in zip(gains[best].tolist(), pairs.T[best].tolist(), strict=True)
@@ -122,10 +118,9 @@ class Mixture:
         Without room for another class, only a line that is far from all others is worth the trial.
         """
         phi, parts = self.members.phi, []
-        for table, view, (_, params, stats) in zip(self.tables, self.views, self._margins, strict=True):
-            if not isinstance(view, UnreducedView):
-                contrasts = table.family.point.contrasts
-                stats, lines = contrasts(stats, 2), contrasts(view.own_stats(phi, params), 1)
+        for table, view, params, stats in zip(self.tables, self.views, self.members.margins, self.stats, strict=True):
+            if (lines := view.contrasts(phi, params, table.family.point)) is not None:
+                stats = table.family.point.contrasts(stats, 2)
                 means, weights = (stats[..., 1:] / stats[..., :1].clamp_min(1e-100)).flatten(1), lines[:, :1]
                 part = torch.addcmul(lines[:, 1:], weights, (means.T @ phi).view_as(lines[:, 1:]), value=-1).square_()
                 parts.append(part.div_(weights + (0.01 * weights.mean() + 1e-100)).flatten(0, 1))
@@ -145,7 +140,8 @@ class Mixture:
         """Fit two classes within every class at once, with the margins held. Without halvings, start at ``odds``."""
         phi, margins = self.members
         wholes = [view.block_stats(phi, own) for view, own in zip(self.views, margins, strict=True)]
-        params: list[Any] = [None] * len(wholes)
+        blocks = self.state.blocks_on(self.axis)
+        params = before = [own.params.transpose(0, side_of(self.axis)) for own in blocks]
         for step in range(halvings + SPLIT_STEPS + 1):
             if step < halvings:
                 share = (odds > (torch.linalg.vecdot(phi, odds) / (self.sizes + 1e-100))[:, None]).to(phi)
@@ -168,11 +164,13 @@ class Mixture:
             + SECONDS["block"] * wholes[0][..., 0].numel()
             + SECONDS["membership"] * phi.numel() / 2
         )
-        gains = self.criterion.of_class(self.axis, stats, sizes).sum(0) - self.criterion.of_class(
-            self.axis, wholes, self.sizes
-        )
+        gains = self._values(stats, sizes, params).sum(0) - self._values(wholes, self.sizes, before)
         gains += self.criterion.entropy_weight * (entropy(taken) + entropy(phi - taken) - entropy(phi))
         return gains - NEAR * (sizes.amin(0) < 0.5), share  # one that left a class empty must not rank above a real one
+
+    def _values(self, stats: Sequence[Tensor], sizes: Tensor, params: Sequence[Tensor]) -> Tensor:
+        near = [table.estimator.position(own) for table, own in zip(self.tables, params, strict=True)]
+        return self.criterion.of_class(self.axis, stats, sizes, near)
 
     def with_empty_class(self) -> Members:
         members = self.members.select([*range(self.count), 0])
@@ -191,8 +189,9 @@ class Mixture:
         for move in moves:
             if move.kind == "merge":
                 keep, lose = sorted(move.classes, key=lambda k: -float(self.sizes[k]))
-                for slot, (own, _, stats) in enumerate(self._margins):
-                    margins[slot] = own.merge(self.members.phi, margins[slot], stats, [keep, lose])
+                margins = [
+                    own.merged_margins(one, [keep, lose]) for own, one in zip(self.merging, margins, strict=True)
+                ]
                 phi[keep] += phi[lose]
                 gone.append(lose)
             elif move.kind == "split":

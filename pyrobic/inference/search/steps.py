@@ -241,12 +241,12 @@ def _borrowed(search: Search, counts: Sequence[int]) -> list[Start]:
     """The classes that the families' simpler relatives find, if any has one."""
 
     def under_relative(table: Table) -> Table:
-        if table.family.relative is None:
+        if table.family.relative is None or table.batches:
             return table
         family, _ = table.family.relative().bind(table.data, {})
         return remade(table, family.posterior if search.problem.has_prior else family.point, table.data)
 
-    if not any(table.family.relative for table in search.problem.tables):
+    if not any(table.family.relative and not table.batches for table in search.problem.tables):
         return []
     problem, ranges = search.problem.map(under_relative), tuple([range(n, n + 1) for n in counts])
     simpler = replace(search, problem=problem, criterion=Criterion(problem), ranges=ranges)
@@ -267,7 +267,10 @@ def finish(search: Search, best: Step) -> Found:
             # A higher score belongs to a run with a class that has no members, which is never chosen.
             lower = {counts: one for counts, one in near.items() if one.score < best.fit.score}
             return Found(
-                best.fit.state, lower | {best.fit.state.counts: best.fit}, search.hurried(best.fit.state.counts)
+                search.problem,
+                best.fit.state,
+                lower | {best.fit.state.counts: best.fit},
+                search.hurried(best.fit.state.counts),
             )
         best = better
 

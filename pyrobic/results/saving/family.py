@@ -20,7 +20,7 @@ def write_family(family: BaseFamily) -> dict[str, Any]:
     values = {field.name: getattr(family, field.name) for field in fields(family) if field.compare}
     return {
         "name": family.name,
-        "built_in": type(family) is FAMILIES.get(family.name),
+        "built_in": family.name in FAMILIES and type(family) in map(type, FAMILIES[family.name]().forms()),
         "parameters": family.parameter_names,
         "fields": {name: write_names(value) if isinstance(value, list) else value for name, value in values.items()},
     }
@@ -51,7 +51,8 @@ def read_family(saved: dict[str, Any], unbound: BaseFamily) -> BaseFamily:
     values: dict[str, Any] = {
         name: read_names(value) if isinstance(value, list) else value for name, value in saved["fields"].items()
     }
-    return replace(unbound, **values)
+    forms = (form for form in unbound.forms() if values.keys() <= {field.name for field in fields(form)})
+    return replace(next(forms, unbound), **values)
 
 
 def same_likelihood(estimator: Estimator[Any], parameters: list[str], params: Tensor, eta: Tensor) -> bool:

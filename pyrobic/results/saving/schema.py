@@ -14,7 +14,6 @@ from torch import from_numpy
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.estimators import Estimator, Posterior
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
 from pyrobic.model.layout import Layout
 from pyrobic.model.state import AxisState, Members, State
 from pyrobic.model.table import inferred_axes
@@ -27,6 +26,7 @@ from pyrobic.results.saving.tables import (
     MARGINS,
     into,
     optional_tensor,
+    read_axis,
     read_blocks,
     read_table,
     under,
@@ -95,16 +95,20 @@ def read_record(path: FilePath, family: Any = None, model: Any = None, autoguide
 
 
 def _read_record(document: dict[str, Any], arrays: Arrays, estimators: list[Estimator[Any]], recipe: Recipe) -> Record:
-    tables, class_prior = document["tables"], DirichletPrior if document["has_prior"] else ClassPrior
+    tables = document["tables"]
     folders = [under(f"tables/{number}", arrays) for number in range(len(tables))]
     saved = [document["rows"], *(table["cols"] for table in tables)]
     by_axis = [under("rows", arrays), *(under("cols", folder) for folder in folders)]
     margins = [[optional_tensor(folder, f"{side}/params") for folder in folders] for side in MARGINS]
     axes, states = [], []
     for axis, (own, found) in enumerate(zip(saved, by_axis, strict=True)):
-        axes.append(Axis(own["size"], class_prior(own["pi_prior"]), optional_tensor(found, "known")))
+        axes.append(read_axis(own, found, document["has_prior"]))
         members = Members(from_numpy(found["phi"]), (margins[1][axis - 1],) if axis else tuple(margins[ROWS]))
-        states.append(AxisState(members, from_numpy(found["pi"]), from_numpy(found["pi_prior"])))
+        states.append(
+            AxisState(
+                members, from_numpy(found["pi"]), from_numpy(found["pi_prior"]), optional_tensor(found, "regression")
+            )
+        )
     state = State(tuple(states), tuple([read_blocks(arrays, number) for number in range(len(tables))]))
     row_names, *col_names = (read_index(own["names"]) for own in saved)
     positions, keys = tuple([found["positions"] for found in by_axis[1:]]), tuple([table["key"] for table in tables])
@@ -129,7 +133,18 @@ def _check_shapes(record: Record) -> None:
         joined = sorted(linkage[:, :2].ravel()) == list(range(2 * count - 2))
         if not (joined and linkage.shape[1] == 4 and 1 <= suggested <= count):
             raise ValueError("a tree does not fit its classes")
+    for lines, own in zip(record.axes, state.axes, strict=True):
+        terms = lines.regression and len(lines.regression.encoding.terms)
+        shapes = (lines.regression and lines.regression.design.shape, getattr(own.regression, "shape", None))
+        if shapes != ((None, None) if terms is None else ((lines.size, terms), (len(own.pi), terms + 1))):
+            raise ValueError("the arrays of its covariates differ in shape")
     for table, blocks in zip(record.tables, state.blocks, strict=True):
+        if (batches := table.batches) and (
+            (len(batches.labels), *batches.effects.shape)
+            != (layout.n_rows, len(batches.names), len(layout.columns[table.number]))
+            or not 0 <= batches.labels.min() <= batches.labels.max() < len(batches.names)
+        ):
+            raise ValueError("the arrays of its batches differ in shape")
         for side, (axis, names) in enumerate(
             zip(table.axes, (layout.row_names, layout.col_names[table.number]), strict=True)
         ):

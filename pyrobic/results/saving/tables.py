@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ from torch import Tensor, from_numpy
 
 from pyrobic.data.units import Units
 from pyrobic.families.estimators import Estimator
+from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
+from pyrobic.model.batches import Batches
+from pyrobic.model.covariates import Encoding
 from pyrobic.model.margins import Margins, make_margins, margin_prior
+from pyrobic.model.regression import Regression
 from pyrobic.model.state import Blocks
 from pyrobic.model.table import site_suffix
 from pyrobic.results.record import Record, TableRecord
 from pyrobic.results.saving.archive import Arrays
 from pyrobic.results.saving.exposure import read_exposure, write_exposure
 from pyrobic.results.saving.family import write_family
-from pyrobic.results.saving.names import write_index
+from pyrobic.results.saving.names import read_index, write_index
 
 MARGINS = ("row_margins", "col_margins")
 
@@ -29,6 +34,10 @@ def write_axis(record: Record, axis: int) -> tuple[dict[str, Any], Arrays]:
     names = layout.col_names[axis - 1] if axis else layout.row_names
     arrays = _arrays(phi=own.phi, pi=own.pi, pi_prior=own.prior, known=lines.known)
     document = {"size": lines.size, "names": write_index(names), "pi_prior": lines.prior.concentration}
+    if lines.regression is not None:
+        encoding = lines.regression.encoding
+        document["covariates"] = asdict(encoding) | {"levels": list(encoding.levels.items())}
+        arrays |= _arrays(design=lines.regression.design, regression=own.regression)
     return document, arrays | ({"positions": layout.columns[axis - 1]} if axis else {})
 
 
@@ -49,9 +58,16 @@ def write_table(record: Record, table: TableRecord) -> tuple[dict[str, Any], Arr
         "exposure": exposure if table.had_exposure else None,
         **dict.fromkeys(MARGINS),
     }
+    if table.batches is not None:
+        document["batches"] = write_index(table.batches.names)
+        arrays |= into("batches", _arrays(labels=table.batches.labels, effects=table.batches.effects))
     for side, margins in table.held_margins.items():
         prior, params = margins.prior, table.lines(record.outcome.state.members, side)[1]
-        document[MARGINS[side]] = {"prior_precision": prior.precision, "overall_level": prior.overall}
+        document[MARGINS[side]] = {
+            "prior_precision": prior.precision,
+            "overall_level": prior.overall,
+            "learnt": prior.learnt,
+        }
         arrays |= into(MARGINS[side], _arrays(params=params, first=margins.first, totals=prior.totals))
     return document, arrays
 
@@ -68,6 +84,7 @@ def read_table(document: dict[str, Any], number: int, arrays: Arrays, estimator:
         margins=(rows, cols),
         each=saved["each"],
         units=Units(**units) if units else None,
+        batches=_read_batches(saved.get("batches"), under("batches", arrays)),
         dtype=PRECISIONS[saved["precision"]],
         n_observed=saved["n_observed"],
         unlisted=saved["unlisted"],
@@ -79,9 +96,22 @@ def read_table(document: dict[str, Any], number: int, arrays: Arrays, estimator:
 def _read_margins(saved: dict[str, Any] | None, arrays: Arrays, estimator: Estimator[Any]) -> Margins:
     if saved is None:
         return Margins()
-    kind, unit = margin_prior(estimator)
-    prior = kind(from_numpy(arrays["totals"]), saved["prior_precision"], saved["overall_level"], unit)
+    values = saved["prior_precision"], saved["overall_level"], estimator.family.margin_unit, saved.get("learnt", False)
+    prior = margin_prior(estimator)(from_numpy(arrays["totals"]), *values)
     return make_margins(prior, from_numpy(arrays["first"]))
+
+
+def _read_batches(saved: Any, arrays: Arrays) -> Batches | None:
+    names = None if saved is None else read_index(saved)
+    return None if names is None else Batches(names, from_numpy(arrays["labels"]), from_numpy(arrays["effects"]))
+
+
+def read_axis(saved: dict[str, Any], arrays: Arrays, has_prior: bool) -> Axis:
+    prior, regression = (DirichletPrior if has_prior else ClassPrior)(saved["pi_prior"]), None
+    if covariates := saved.get("covariates"):
+        encoding = Encoding(dict(covariates["levels"]), covariates["centres"], covariates["units"])
+        regression = Regression(encoding, from_numpy(arrays["design"]), has_prior)
+    return Axis(saved["size"], prior, optional_tensor(arrays, "known"), regression)
 
 
 def read_blocks(arrays: Arrays, number: int) -> Blocks:

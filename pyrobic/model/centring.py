@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pyrobic.families.base import BaseFamily
 from pyrobic.model.margins import FittedMargins
 from pyrobic.model.state import State, facing
 from pyrobic.model.table import TableModel
@@ -20,12 +21,13 @@ from pyrobic.model.table import TableModel
 class Centring:
     """For each side whose margins are fitted: those, and the baseline (J,) that moves out of each class's blocks."""
 
+    family: BaseFamily
     moves: dict[int, tuple[FittedMargins, Tensor]]
 
     def theta(self, theta: Tensor) -> Tensor:
         """Values of theta (..., J1, J2, components), centred."""
         for side, (margins, baseline) in self.moves.items():
-            theta = margins.prior.without(theta, baseline.unsqueeze(1 - side))
+            theta = self.family.with_margin(theta, None, margins.prior.inverse(baseline).unsqueeze(1 - side))[0]
         return theta
 
     def margins(self, side: int, values: Tensor, classes: Tensor) -> Tensor:
@@ -36,21 +38,21 @@ class Centring:
         return margins.prior.combined(values, baseline.to(values)[classes.long()])
 
     def stats(self, stats: Tensor) -> Tensor:
-        """The blocks' statistics under the centred margins."""
-        for side, (margins, baseline) in self.moves.items():
+        """The blocks' statistics under the centred margins, if those act linearly."""
+        for side, (margins, baseline) in self.moves.items() if self.family.conjugate else ():
             stats = facing(side, margins.moved(facing(side, stats), baseline / margins.prior.unit))
         return stats
 
 
 def find_centring(table: TableModel, state: State, theta: Tensor) -> Centring:
     """The baselines of the classes, from the model with margins and one block, fitted to the table of blocks."""
-    moves, means = {}, theta.reshape(*theta.shape[:2], -1)[..., 0]
+    moves, means = {}, table.family.baseline_of(theta)
     for side, margins in table.fitted_margins.items():
         prior, (phi, params) = margins.prior, table.lines(state.members, side)
         weights = table.family.point.baseline_weights(theta) * torch.ones_like(means)
-        cells = weights * state.blocks[table.number].stats[..., 0]
+        cells = weights * table.family.point.baseline_stats(state.blocks[table.number].stats)[..., 0]
         baselines = prior.class_baselines(cells, means, list(table.fitted_margins))[side]
         shares = phi * weights.amax(1 - side)[:, None]
         average = (shares * prior.combined(prior.moments(params)[0], baselines[:, None])).sum() / shares.sum()
         moves[side] = (margins, prior.combined(baselines, prior.inverse(average)))  # theta keeps the overall level
-    return Centring(moves)
+    return Centring(table.family, moves)

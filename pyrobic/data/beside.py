@@ -1,0 +1,53 @@
+"""Facts about the lines that users give beside the data, such as batches and covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrobic.data.frames import to_pandas
+from pyrobic.data.labelled import Labelled
+from pyrobic.data.names import by_name, match_names
+from pyrobic.data.storage import LINES
+
+NAMED = 5
+"""The lines that an error names."""
+
+
+def aligned(given: Any, data: Labelled, side: int, argument: str) -> pd.DataFrame:
+    """A frame with one row for each line of the data. Names are matched where both have them."""
+    if isinstance(given, Mapping) and all(map(np.isscalar, given.values())):
+        given = pd.Series(given)
+    if not isinstance(given, pd.DataFrame | pd.Series | Mapping) and (converted := to_pandas(given)) is not None:
+        given = converted
+    try:
+        frame = pd.DataFrame(given.numpy(force=True) if hasattr(given, "detach") else given).infer_objects()
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{argument} must be a frame, a Series or an array with an entry for each line") from error
+    line, wanted = LINES[side], data.names[side]
+    if wanted is not None and not frame.index.equals(wanted) and by_name(frame.index, wanted):
+        positions = match_names(frame.index, wanted, argument)
+        if (positions < 0).any():
+            raise ValueError(f"{argument} has no entry for {_some(wanted[positions < 0], line)}")
+        return frame.iloc[positions]
+    if len(frame) != data.shape[side]:
+        raise ValueError(f"{argument} has {len(frame):,} entries, but data has {data.shape[side]:,} {line}s")
+    return frame
+
+
+def refuse_missing(frame: pd.DataFrame, data: Labelled, side: int, argument: str) -> None:
+    missing = frame.isna().to_numpy() | frame.isin([np.inf, -np.inf]).to_numpy()
+    if missing.any():
+        which = f" of {', '.join(map(repr, frame.columns[missing.any(0)][:NAMED]))}" * (list(frame.columns) != [0])
+        raise ValueError(
+            f"{argument} is missing a value{which} for {_some(data.index(side)[missing.any(1)], LINES[side])}: "
+            f"fill those in, or leave those {LINES[side]}s out of the data"
+        )
+
+
+def _some(names: pd.Index, line: str) -> str:
+    listed = ", ".join(map(repr, names[:NAMED].tolist())) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+    return f"the {line}{'s' * (len(names) > 1)} {listed}"

@@ -1,0 +1,81 @@
+"""Margins that add to a block's first parameter on the link scale, for the smooth families."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pyrobic.data.storage import Products
+from pyrobic.model.factors import Factors
+from pyrobic.model.offsets import Offsets
+
+
+class Shifts(Offsets):
+    """A normal prior of mean 0 on the logit scale. They are summed out beside point estimates of theta too."""
+
+    linear = False
+
+    @classmethod
+    def estimate(
+        cls, ones: list[Tensor], sides: list[int], products: Products, family: Any
+    ) -> dict[int, tuple[Self, Tensor]]:
+        """Only roughly: each line against the whole table. Sweeps with a single block then refine them."""
+        found = {}
+        for side in sides:
+            totals = products(side, ones[1 - side][None])[0]
+            overall = float(family.rough_link(*totals.sum(-1, keepdim=True)))
+            margins = (family.rough_link(*totals) - overall) * (totals[0] > 0)
+            centre = margins[totals[0] > 0].mean()
+            prior = cls(totals, cls.widest(margins[totals[0] > 0] - centre), overall, 1.0)
+            found[side] = prior, prior.near((margins - centre) * (totals[0] > 0))
+        return found
+
+    def first_for(self, family: Any, others: Tensor) -> Tensor:
+        margins = (family.rough_link(*self.totals) - self.overall) * (self.totals[0] > 0)
+        return self.near(margins.clamp(-4 * self.precision**-0.5, 4 * self.precision**-0.5))
+
+    def near(self, margins: Tensor) -> Tensor:
+        """Params at these means, with a first guess at their variances."""
+        return torch.stack([margins, 1 / (self.precision + 1 + self.totals[0].clamp_min(0.0) / 4)])[:, None]
+
+    @staticmethod
+    def baseline_only(stats: Tensor) -> tuple[Tensor, Tensor]:
+        """``stats`` are trials and successes. Each block's logit counts by its information."""
+        trials, successes = stats.clamp_min(0.0).unbind(-1)
+        share = (successes + 0.5) / (trials + 1)
+        weights = trials * share * (1 - share)
+        return Offsets.baseline_only(torch.stack([weights, weights * share.logit()], -1))
+
+
+class LogFactors(Shifts):
+    """Users see factors, with a log-normal prior. ``params`` describe their logarithms."""
+
+    combined = staticmethod(Factors.combined)
+    inverse = staticmethod(Factors.inverse)
+    class_baselines = staticmethod(Factors.class_baselines)
+    baseline_only = staticmethod(Factors.baseline_only)
+
+    def moments(self, params: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = params.unbind(-3)
+        factor = (mean + variance / 2).exp()
+        return factor, factor**2 * variance.expm1()
+
+    def as_seen(self, margin: Tensor) -> Tensor:
+        return margin.exp()
+
+    def as_fitted(self, margin: Tensor) -> Tensor:
+        return margin.log()
+
+    def distribution(self) -> Any:
+        import pyro.distributions as dist
+
+        return dist.LogNormal(self._scalar(0.0), self._scalar(1 / math.sqrt(self.precision)))
+
+    def posterior(self, mean: Tensor, variance: Tensor) -> Any:
+        import pyro.distributions as dist
+
+        spread = (variance / mean**2).log1p()
+        return dist.LogNormal(mean.log() - spread / 2, spread.sqrt())

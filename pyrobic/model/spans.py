@@ -1,0 +1,55 @@
+"""The offsets that the series of a smooth family must cover."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torch import Tensor
+
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.smooth import Smooth
+from pyrobic.model.smooth_view import SPREAD
+from pyrobic.model.table import Table
+
+ROOM, LEAST_ROOM = 0.12, 0.25
+"""What a span leaves free at each end, for margins to grow into: a share of the margins' range, and at least."""
+
+MEMBER = 0.01
+"""A line's margin in a class must be covered if the line is this likely to be in the class."""
+
+
+def spanning(table: Table, fitted: Mapping[int, tuple[Tensor, Tensor]] | None = None, room: float = 2 * ROOM) -> Table:
+    """The table with series that cover the first margins, and any ``fitted`` memberships and margins of each side."""
+    family = table.family
+    if not isinstance(family, Smooth) or not (table.shifts or any(own is not None for own in table.known_offsets)):
+        return table
+    ends = [needed(table, side, (fitted or {}).get(side), room) for side in (ROWS, COLS)]
+    weights = [float(family.line_weights(totals).quantile(0.9)) for totals in table.line_totals]
+    covering = replace(table, estimator=replace(table.estimator, family=family.covering(ends, weights)))
+    vars(covering)["line_totals"] = table.line_totals  # which would cost two products again
+    return covering
+
+
+def needed(table: Table, side: int, fitted: tuple[Tensor, Tensor] | None, room: float) -> tuple[float, float]:
+    """The least and the greatest offset of a side's lines."""
+    known = table.known_offsets[side]
+    if side not in table.shifts:
+        return (0.0, 0.0) if known is None else (float(known.min()), float(known.max()))
+    mean, variance = table.shifts[side].first[:, 0]
+    low, high = mean - SPREAD * variance.sqrt(), mean + SPREAD * variance.sqrt()
+    if fitted is not None:
+        phi, (mean, variance) = fitted
+        low = low.minimum((mean - SPREAD * variance.sqrt()).where(phi > MEMBER, low).amin(0))
+        high = high.maximum((mean + SPREAD * variance.sqrt()).where(phi > MEMBER, high).amax(0))
+    free = max(room * float(high.max() - low.min()), LEAST_ROOM) if room else 0.0
+    if known is not None:
+        low, high = low + known.amin(0), high + known.amax(0)
+    return float(low.min()) - free, float(high.max()) + free
+
+
+def cramped(table: Table, side: int, fitted: tuple[Tensor, Tensor]) -> bool:
+    """Whether a margin has reached an end of its span."""
+    assert isinstance(table.family, Smooth)
+    (low, high), (centre, reach, _) = needed(table, side, fitted, 0.0), table.family.span(("rows", "cols")[side])
+    return max(centre - low, high - centre) > reach - 0.01
