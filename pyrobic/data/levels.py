@@ -25,7 +25,7 @@ def declared_order(orders: Orders, levels: Iterable[Any]) -> list[Any] | None:
     ordered, levels = tuple(order for order in orders if not isinstance(order, Unordered)), set(levels)
     if whole := [order for order in ordered if levels.issubset(order)]:
         merge_orders(tuple(tuple(level for level in order if level in levels) for order in whole), "data")
-        return list(min(whole, key=len))
+        return min(map(list, whole), key=len)
     merged = merge_orders(ordered, "data")
     return merged if levels.issubset(merged) else None
 

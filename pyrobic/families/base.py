@@ -44,7 +44,7 @@ class BaseFamily(Bound, ABC):
     reversible: bool = False
     """Whether a column may run in either direction, as the items of a questionnaire do."""
     search_effort: float = 1.0
-    """Scales the exploration, for a family whose sweeps are slow."""
+    """Scales the time that a search may take."""
     relative: type[BaseFamily] | None = None
     """A simpler family whose classes are a good start for this one."""
     discrete: bool = True

@@ -1,4 +1,4 @@
-"""Cells that are 0 or 1. Theta is the probability of 1, with a Beta prior, or with margins a normal one on its logit."""
+"""Cells that are 0 or 1. Theta is the probability of 1, with a Beta prior. With margins its logit is normal."""
 
 from __future__ import annotations
 

@@ -7,7 +7,8 @@ is a sum of products of polynomials in its two parts, so it can be added up thro
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
-MOST_TERMS = 30
-"""In the series of one part. Beyond this, rounding in the powers would outweigh the gain."""
+MOST_TERMS = 64
+"""In the series of one part. That is enough for counts that range over seven orders of magnitude."""
 
 
 class Span(NamedTuple):
@@ -31,21 +32,36 @@ class Span(NamedTuple):
         return self.centre + self.reach * chebyshev.chebpts1(self.terms)
 
 
-def span_for(low: float, high: float, strip: float, error: float, most: int = MOST_TERMS) -> Span:
-    """With the terms that reach ``error`` for a function whose poles lie ``strip`` from the real line (Bernstein)."""
+def span_for(low: float, high: float, strip: float, error: float, growth: float, most: int = MOST_TERMS) -> Span:
+    """With the terms that reach ``error`` for a function whose poles lie ``strip`` from the real line (Bernstein).
+
+    An exponential has no poles, but needs ``growth`` terms for each unit of the reach.
+    """
     if high <= low:
         return Span(low)
     reach = (high - low) / 2
     terms = math.ceil(-math.log(error) / math.asinh(strip / reach))
-    return Span(low + reach, reach, min(max(terms, 4), most))
+    return Span(low + reach, reach, min(max(terms, 4, math.ceil(growth * reach + 4 * growth)), most))
 
 
+@cache
 def _to_series(terms: int) -> np.ndarray:
     return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(terms), terms - 1))
 
 
-def _in_powers(terms: int) -> np.ndarray:
-    return np.array([np.pad(chebyshev.cheb2poly(row), (0, terms - 1 - n)) for n, row in enumerate(np.eye(terms))])
+def polynomials(points: Tensor, weights: Tensor, terms: int) -> Iterator[Tensor]:
+    """``weights`` times each Chebyshev polynomial at ``points``, with the ``_signs`` that make each step one operation.
+
+    A result is overwritten two steps later.
+    """
+    older, newer = weights.expand_as(points).clone(), weights * points
+    for n in range(terms):
+        yield older
+        older, newer = newer, older.addcmul_(newer, points, value=2 if n % 2 else -2) if n + 2 < terms else older
+
+
+def _signs(terms: int) -> np.ndarray:
+    return np.where(np.arange(terms) % 4 < 2, 1.0, -1.0)[:, None]
 
 
 @lru_cache(maxsize=64)
@@ -54,16 +70,10 @@ def nodes_and_series(span: Span, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.tensor(span.nodes, device=device), torch.tensor(_to_series(span.terms), device=device)
 
 
-@lru_cache(maxsize=64)
-def from_powers(terms: int, device: torch.device) -> Tensor:
-    """The matrix that takes the powers of a number to the Chebyshev polynomials at it."""
-    return torch.tensor(_in_powers(terms), device=device)
-
-
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def mixing(own: Span, other: Span, whole: Span, device: torch.device) -> Tensor:
-    """``[p, q, n]``: the share of power p of one part, times polynomial q of the other, in polynomial n of their sum."""
+    """``[p, q, n]``: the share of the two parts' ``polynomials`` p and q, multiplied, in polynomial n of their sum."""
     offsets = (own.nodes[:, None] + other.nodes - whole.centre) / (whole.reach or 1.0)
     values = torch.tensor(chebyshev.chebvander(offsets, whole.terms - 1))
-    series = torch.tensordot(torch.tensor(_to_series(own.terms)), torch.tensor(_to_series(other.terms)) @ values, 1)
-    return torch.tensordot(torch.tensor(_in_powers(own.terms).T), series, 1).to(device)
+    first, second = (torch.tensor(_signs(span.terms) * _to_series(span.terms)) for span in (own, other))
+    return torch.tensordot(first, second @ values, 1).to(device)

@@ -82,6 +82,9 @@ class Logit(Smooth):
     def baseline_weights(self, theta: Tensor) -> Tensor:
         return 4 * theta * (1 - theta)
 
+    def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        return theta, self.baseline_of(theta)
+
     def moments(self, theta: Tensor, margins: Sequence[Moments]) -> tuple[Tensor, Tensor]:
         """The mean and the mean square of a cell's probability."""
         found = [(weight, self.with_margin(theta, None, offset)[0]) for weight, offset in likely_offsets(margins)]

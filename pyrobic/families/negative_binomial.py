@@ -111,6 +111,7 @@ class NegativeBinomial(Smooth):
     takes_exposure = True
     margin = "log factor"
     relative = Poisson
+    growth = 1.3
     anchors: list[float] = field(default_factory=list)
 
     def forms(self) -> Sequence[BaseFamily]:
@@ -201,6 +202,10 @@ class NegativeBinomial(Smooth):
 
     def with_margin(self, theta: Tensor, exposure: Tensor | None, margin: Tensor) -> tuple[Tensor, Tensor | None]:
         return theta * torch.stack([margin, torch.ones_like(margin)], -1), exposure
+
+    def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        mean, dispersion = theta[..., :1], theta[..., 1:].median(0).values
+        return mean, (mean / (1 + dispersion * mean)).log()
 
     def as_margin(self, mean: Tensor, variance: Tensor) -> Moments:
         factor = (mean + variance / 2).exp()

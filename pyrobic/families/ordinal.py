@@ -54,7 +54,7 @@ class Ordinal(Smooth, Categorical):  # type: ignore[misc]
     name = "ordinal"
     margin = "logit"
     reversible = True
-    strip = torch.pi / 2
+    strip = 0.7 * torch.pi  # few blocks have a smaller scale
     cutpoints: list[float] = field(default_factory=list)
     order: Sequence[Any] | None = field(default=None, compare=False)
     """The levels from the lowest to the highest, if the user gave them."""
@@ -164,6 +164,9 @@ class Ordinal(Smooth, Categorical):  # type: ignore[misc]
 
     def differs(self, other: Any, tolerance: float) -> bool:
         return bool(abs(np.subtract(self.cutpoints, other.cutpoints)).max() > tolerance)
+
+    def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        return (probabilities := self.probabilities(theta)), probabilities.clamp_min(1e-6).log()
 
     def probabilities(self, theta: Tensor) -> Tensor:
         """Of each level, (..., C)."""

@@ -13,7 +13,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -41,7 +41,8 @@ The bound is pessimistic, since errors of both signs cancel. The tests measure w
 """
 
 
-class Split(NamedTuple):
+@dataclass(frozen=True)
+class Split:
     """The products of the varying statistics and of the fixed ones, which need fewer weights."""
 
     varying: Products
@@ -53,9 +54,11 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Smooth(Unconstrained):
-    search_effort = 0.3
+    search_effort = 2.5
     strip = torch.pi
     """How far the poles of the log-likelihood lie from the real offsets."""
+    growth = 0.0
+    """As in ``span_for``, if the log-likelihood can grow exponentially with the offset."""
     spans: dict[str, list[Any]] = field(default_factory=dict)
     """The ``Span`` of the ``"rows"``, the ``"cols"`` and the ``"sum"`` of both. Without them all offsets are 0."""
 
@@ -95,14 +98,9 @@ class Smooth(Unconstrained):
         """With the best parameters that all blocks share, and the factor by which that stretches the link scale."""
         return self, 1.0
 
-    def departures(self, theta: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean statistics and their coefficients, without margins, for the distances between classes (J, L, P).
-
-        One average cell stands in where a block has few ``cells``.
-        """
-        theta = (theta * cells + (theta * cells).sum(0) / cells.sum(0).clamp_min(1e-100)) / (cells + 1)
-        theta = theta.clamp_min(1e-100)[..., :1]
-        return theta, self.point.position(theta[..., 0])[..., :1] if self.n_free == 1 else theta.log()
+    @abstractmethod
+    def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """Without margins, the means of a few statistics and their coefficients, for the distances between classes."""
 
     def differs(self, other: Any, tolerance: float) -> bool:
         """Whether its shared parameters lie further than this from another's."""
@@ -130,10 +128,9 @@ class Smooth(Unconstrained):
     def covering(self, ends: Sequence[tuple[float, float]], weights: Sequence[float]) -> Self:
         """The family with series that cover these offsets of each side, for lines of these ``line_weights``."""
         errors = [LINE_ERROR / max(weight, 100.0) for weight in weights]
-        rows, cols = (chebyshev.span_for(*own, self.strip, error) for own, error in zip(ends, errors, strict=True))
-        whole = chebyshev.span_for(
-            *map(sum, zip(*ends, strict=True)), self.strip, min(errors), 3 * chebyshev.MOST_TERMS
-        )
+        rows, cols = (chebyshev.span_for(*own, self.strip, error, self.growth) for own, error in zip(ends, errors, strict=True))
+        low, high = map(sum, zip(*ends, strict=True))
+        whole = chebyshev.span_for(low, high, self.strip, min(errors), self.growth, 2 * chebyshev.MOST_TERMS)
         if 1 in (rows.terms, cols.terms):
             whole = whole._replace(terms=rows.terms * cols.terms)
         return replace(self, spans={"rows": list(rows), "cols": list(cols), "sum": list(whole)})
@@ -177,9 +174,9 @@ class SmoothSteps(Maximum[Smooth]):
             return sum(self.log_prior(points), values)
 
         start = (on_device(tuple(family.origin), stats.device) if near is None else near).expand(shape)
-        limits = [on_device(tuple(ends), stats.device) for ends in family.limits]
+        low, high = [on_device(tuple(ends), stats.device) for ends in family.limits]
         point, curvature = newton.by_differences(
-            objective, start.reshape(-1, shape[-1]), *limits, tolerance=self.tolerance(near is not None)
+            objective, start.reshape(-1, shape[-1]), low, high, self.tolerance(near is not None)
         )
         return Peak(point.view(shape), curvature.view(*shape, -1))
 

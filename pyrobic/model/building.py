@@ -15,7 +15,7 @@ from pyrobic.data.dense import DenseStorage
 from pyrobic.data.names import has_names
 from pyrobic.data.storage import COLS, ROWS, Backend
 from pyrobic.data.units import measure
-from pyrobic.families.base import checked_number
+from pyrobic.families.base import BaseFamily, checked_number
 from pyrobic.families.smooth import Smooth
 from pyrobic.meter import Meter
 from pyrobic.model.axes import Axis, ClassPrior, DirichletPrior
@@ -126,6 +126,7 @@ def _in_own_units(source: Source) -> Source:
 
 
 def _with_margin_prior(table: Table, hyper: dict[str, Any]) -> Table:
+    family: BaseFamily
     if isinstance(table.family, Smooth):
         family = table.family.with_prior(table.family.weak_prior()).with_prior(hyper)
     else:

@@ -33,11 +33,11 @@ class Encoding:
             most = f" Of those, {name!r} makes {len(levels) - 1:,}: leave it out, or join its levels." if levels else ""
             raise ValueError(f"{argument} makes {len(encoding.terms):,} terms, past the limit of {MOST_TERMS}.{most}")
         values = encoding._values(frame, argument)
-        numbers = [own is None for own in encoding.levels.values() for _ in (own or [0, 0])[1:]]
+        numbers = [own is None for own in encoding.levels.values() for _ in range(len(own) - 1 if own else 1)]
         units = np.where(np.array(numbers, bool) & (np.ptp(values, axis=0) > 0), values.std(0), 1.0)
         encoding = replace(encoding, centres=values.mean(0).tolist(), units=units.tolist())
         design = encoding._design(values)
-        sizes = abs(np.linalg.qr(design, mode="r").diagonal()) / len(design) ** 0.5
+        sizes = abs(np.diagonal(np.linalg.qr(design, mode="r"))) / len(design) ** 0.5
         if len(sizes) < design.shape[1] or (sizes < 1e-7).any():
             name = encoding.terms[np.r_[sizes < 1e-7, True].argmax()]
             raise ValueError(f"in {argument}, {name!r} is constant or follows from the other covariates: leave it out")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ WIDTH_CHANGE, CUTPOINT_CHANGE, EFFECT_CHANGE = 0.03, 0.01, 0.02
 """Smaller changes are not worth a further round: a share of the precision; logits; and nats for each batch effect."""
 
 TAIL = 2.0
-"""The most extreme of n margins may cost log n nats and these, as under a normal prior. Beyond that the prior widens."""
+"""The most extreme of n margins may cost log n nats and these, as it would if they were normal, and no more."""
 
 SINGLE_BLOCK_SWEEPS = 2
 
@@ -49,7 +49,7 @@ def relearnt(table: Table, state: State, first: bool = False) -> Learnt | None:
     members, blocks, family = state.members, state.blocks[table.number], table.family
     changed, stretch, batches, moved = first, 1.0, table.batches, None
     if isinstance(family, Smooth):
-        new, stretch = family.relearnt(blocks.stats, table.estimator.position(blocks.params))
+        new, stretch = family.relearnt(blocks.stats, cast(Tensor, table.estimator.position(blocks.params)))
         changed |= family.differs(new, CUTPOINT_CHANGE)
         family = new
     if batches is not None:
@@ -78,7 +78,9 @@ def relearnt(table: Table, state: State, first: bool = False) -> Learnt | None:
     if not changed:
         return None
     estimator = replace(table.estimator, family=family)
-    table = table.with_shared(replace(table, estimator=estimator, margins=tuple(margins), batches=batches))
+    table = table.with_shared(
+        replace(table, estimator=estimator, margins=(margins[ROWS], margins[COLS]), batches=batches)
+    )
     return Learnt(spanning(table, {side: table.lines(members, side) for side in table.shifts}, ROOM), members)
 
 
@@ -161,6 +163,6 @@ def from_single_block(table: Table) -> Table:
         states = tuple([axis.state(one) for axis, one in zip(axes, members, strict=True)])
         own, members = relearnt(own, State(states, (blocks,)), first=True) or (own, members)
     if isinstance(family := own.family, Smooth):
-        point = own.estimator.position(own.update(members).params)
+        point = cast(Tensor, own.estimator.position(own.update(members).params))
         own = replace(own, estimator=replace(own.estimator, family=family.around(point.flatten().tolist())))
     return table.with_shared(own)

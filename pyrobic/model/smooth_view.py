@@ -4,13 +4,12 @@ A line's *offset* is its margin plus any part that is known, from an exposure or
 the product with one weight for each class and each Chebyshev polynomial of their offsets. In each class, a line's
 log-likelihood is then a polynomial in its own offset, under which its margin is summed out.
 
-Shapes: J classes and P powers on this side, L classes and Q polynomials on the other, S varying statistics. A column
+Shapes: J classes and P polynomials on this side, L classes and Q polynomials on the other, S varying statistics. A column
 has an offset in each of B batches, so its sums are kept apart by batch.
 """
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,22 +18,16 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families import chebyshev
-from pyrobic.families.chebyshev import Span
 from pyrobic.families.estimators import PointEstimate
 from pyrobic.families.smooth import Smooth, Split
 from pyrobic.model.batches import BatchedProducts
 from pyrobic.model.margins import Margins
+from pyrobic.model.quadrature import best_normal, expected_polynomials
 from pyrobic.model.state import Blocks, facing
 from pyrobic.model.views import UnreducedView, View
 
 if TYPE_CHECKING:
     from pyrobic.model.table import Table
-
-SPREAD = math.sqrt(3)
-"""Expectations are taken at the mean and this many standard deviations to each side, which is exact to degree 5."""
-
-MAX_STEPS, STRIDE = 30, 1.5
-"""Newton steps for a margin, and the longest."""
 
 TOLERANCE, WARM_TOLERANCE = 1e-4, 0.02
 """About the most nats by which a line's score may be off: from a cold start, and when the next sweep will go on."""
@@ -42,21 +35,6 @@ TOLERANCE, WARM_TOLERANCE = 1e-4, 0.02
 
 def varying_part(products: Any) -> Any:
     return products.varying if isinstance(products, Split) else products
-
-
-def expected_powers(span: Span, params: Tensor | None, known: Tensor | None, ones: Tensor) -> Tensor:
-    """(..., J or 1, P, B, lines): the powers of each offset, once its span is scaled to lie between -1 and 1."""
-    points = (0 * ones if known is None else known)[None, None]
-    if params is not None:
-        mean, sd = params[..., 0, :, None, :], params[..., 1, :, None, :].sqrt() * SPREAD
-        points = torch.stack([mean - sd, mean, mean + sd]) + points[0, 0]
-    points = ((points - span.centre) / (span.reach or 1.0)).clamp_(-1.0, 1.0)
-    weights = ones.new_tensor([1.0] if params is None else [1 / 6, 2 / 3, 1 / 6])
-    powers, power = points.new_empty(span.terms, points[0].numel()), torch.ones_like(points).flatten(1)
-    for expected in powers:
-        torch.mv(power.T, weights, out=expected)
-        power.mul_(points.flatten(1))
-    return powers.view(-1, *points.shape[1:]).movedim(0, -3)
 
 
 class SmoothView(View):
@@ -71,21 +49,21 @@ class SmoothView(View):
         self.family, self.device = cast(Smooth, table.family), table.backend.device
         self.own, self.other = (self.family.span(("rows", "cols")[at]) for at in (side, 1 - side))
         self.mixing = chebyshev.mixing(self.own, self.other, self.family.span("sum"), self.device)
-        self._powers: tuple[Any, Tensor] | None = None
+        self._kept: tuple[Any, Tensor] | None = None
 
     def scores(self, blocks: Blocks) -> tuple[Tensor, Tensor | None]:
         gains, fixed = self._gains(facing(self.side, blocks.eta))
         if self.side not in self.table.shifts:
-            return (gains * self._own_powers(None)).sum((-3, -2)) + fixed, None
+            return (gains * self._own_polynomials(None)).sum((-3, -2)) + fixed, None
         scores, params = self._best_margins(gains)
         return scores + fixed, params
 
     def held_scores(self, eta: Tensor, margins: Any) -> Tensor:
         gains, fixed = self._gains(eta)
-        return gains.mul_(self._own_powers(margins)).sum((-3, -2)) + fixed
+        return gains.mul_(self._own_polynomials(margins)).sum((-3, -2)) + fixed
 
     def block_stats(self, phi: Tensor, margins: Tensor | None) -> Tensor:
-        weights = (self._own_powers(margins) * phi[..., None, None, :]).flatten(-4, -3).flatten(-2)
+        weights = (self._own_polynomials(margins) * phi[..., None, None, :]).flatten(-4, -3).flatten(-2)
         sums = self._sums(weights).unflatten(-4, (-1, self.own.terms))  # (..., J, P, L, Q, S)
         stats = (self.mixing.flatten(0, 1).T @ sums.transpose(-4, -3).flatten(-3, -2)).flatten(-2)
         return torch.cat([stats, self._fixed.sums(phi)[..., 1:]], -1) if self.family.n_fixed else stats
@@ -95,13 +73,13 @@ class SmoothView(View):
             return None
         by_term, fixed = self.family.by_term(self.family.point.contrast_coefficients(phi))
         coefficients = torch.einsum("pqn,cns->cpqs", self.mixing, by_term).flatten(2).flatten(0, 1)
-        powers = (self._own_powers(margins) * phi[:, None, None]).sum(0).flatten(1)
+        expected = (self._own_polynomials(margins) * phi[:, None, None]).sum(0).flatten(1)
         if self.weights is None:
             cells = self.table.cells_seen(ROWS)[0].reduced[:, None] * self._polynomials[0, :, 0].T[..., None, None]
         else:
             cells = self._reduced.unflatten(0, (-1, self.other.terms))
         found = torch.stack(
-            [((coefficients @ own.flatten(0, 1)).view(-1, *powers.shape) * powers).sum(1) for own in cells]
+            [((coefficients @ own.flatten(0, 1)).view(-1, *expected.shape) * expected).sum(1) for own in cells]
         )
         found = found.unflatten(-1, (-1, phi.shape[-1])).sum(-2)
         return found + fixed @ self._fixed.reduced[:, 1:] if self.family.n_fixed else found
@@ -113,7 +91,7 @@ class SmoothView(View):
         return self.table.line_totals[self.side][0]
 
     def _gains(self, eta: Tensor) -> tuple[Tensor, Tensor | float]:
-        """What multiplies each power of each line's offset, (..., J, P, B, lines), and what does not depend on it."""
+        """What multiplies each polynomial of each line's offset, (..., J, P, B, lines), and what does not depend on it."""
         by_term, fixed = self.family.by_term(eta)
         mixed = (self.mixing.flatten(0, 1) @ by_term).unflatten(-2, self.mixing.shape[:2])  # (..., J, L, P, Q, S)
         gains = self._dot(mixed.transpose(-4, -3).flatten(-5, -4))
@@ -121,46 +99,21 @@ class SmoothView(View):
         return gains, self._fixed.dot(torch.nn.functional.pad(fixed, (1, 0))) if self.family.n_fixed else 0.0
 
     def _best_margins(self, gains: Tensor) -> tuple[Tensor, Tensor]:
-        """The normal factor of each line's margin in each class, by Newton's method, and the line's score under it."""
-        margins, known = self.table.shifts[self.side], self.table.known_offsets[self.side]
-        prior, (centre, reach, _), shape = margins.prior, self.own, (*gains.shape[:-3], gains.shape[-1])
+        margins, shape = self.table.shifts[self.side], (*gains.shape[:-3], gains.shape[-1])
         warm = self.start is not None and self.start[..., 0, :, :].shape == shape
-        mean, variance = (part.expand(shape) for part in (self.start if warm else margins.first).unbind(-3))
-        known = (gains.new_zeros(1, 1) if known is None else known) - centre
-        low, high, known = -reach - known.amin(0), reach - known.amax(0), known / reach
-        widest, by_power = ((high - low) / (2 * SPREAD)).square(), gains.unbind(-3)
+        start = [part.expand(shape) for part in (self.start if warm else margins.first).unbind(-3)]
+        known, tolerance = self.table.known_offsets[self.side], WARM_TOLERANCE if warm else TOLERANCE
+        known = gains.new_zeros(1, shape[-1]) if known is None else known
+        expected, *moments = best_normal(gains, known, self.own, margins.prior.precision, start, tolerance)
+        params = torch.stack(moments, -3)
+        return expected + margins.prior.value(params), params
 
-        def within(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            variance = variance.minimum(widest)
-            spread = variance.sqrt().mul_(SPREAD)
-            return mean.clamp(low + spread, high - spread), variance, spread
-
-        mean, variance, spread = within(mean, variance)
-        for _ in range(MAX_STEPS):
-            points = torch.stack([mean - spread, mean, mean + spread]).unsqueeze(-2).div_(reach) + known
-            values = torch.addcmul(by_power[-2], by_power[-1], points)
-            for coefficients in by_power[-3::-1]:
-                torch.addcmul(coefficients, values, points, out=values)
-            below, middle, above = values.sum(-2)
-            slope, bend = (above - below) / (2 * spread), (above + below - 2 * middle) / spread.square()
-            best = 1 / (prior.precision - bend.clamp_max(0.0))
-            step = ((slope - prior.precision * mean) * best).clamp_(-STRIDE, STRIDE)
-            moved, variance, new_spread = within(mean + step, best)
-            step, widening = moved - mean, new_spread - spread
-            mean, spread = moved, new_spread
-            # The quadratic is off by about the third derivative, which is no larger than the second.
-            error = step.abs().add_(widening.abs_() / SPREAD)
-            if (error.square() * error.clamp_max(1.0) / best).max() < 6 * (WARM_TOLERANCE if warm else TOLERANCE):
-                break
-        params = torch.stack([mean, variance], -3)
-        return middle + slope * step + bend * (step.square() + variance) / 2 + prior.value(params), params
-
-    def _own_powers(self, params: Tensor | None) -> Tensor:
+    def _own_polynomials(self, params: Tensor | None) -> Tensor:
         """(..., J or 1, P, B, lines). A split asks for the same ones several times."""
-        if self._powers is None or self._powers[0] is not params:
+        if self._kept is None or self._kept[0] is not params:
             ones = torch.ones(1, self.table.data.shape[self.side], dtype=torch.float64, device=self.device)
-            self._powers = params, expected_powers(self.own, params, self.table.known_offsets[self.side], ones)
-        return self._powers[1]
+            self._kept = params, expected_polynomials(self.own, params, self.table.known_offsets[self.side], ones)
+        return self._kept[1]
 
     @property
     def _n_batches(self) -> int:
@@ -173,9 +126,9 @@ class SmoothView(View):
         known, size = self.table.known_offsets[1 - self.side], self.table.data.shape[1 - self.side]
         ones = torch.ones(1, size, dtype=torch.float64, device=self.device)
         weights = ones if self.weights is None else self.weights
-        powers = expected_powers(self.other, self.others, known, ones)
-        found = (chebyshev.from_powers(self.other.terms, self.device) @ powers.flatten(-2)).view(powers.shape)
-        return found * weights[..., None, None, :]
+        found = expected_polynomials(self.other, self.others, known, ones)
+        own_classes = found.shape[:-3] == weights.shape[:-1]
+        return (found.mul_ if own_classes else found.mul)(weights[..., None, None, :])
 
     @cached_property
     def _reduced(self) -> Tensor:

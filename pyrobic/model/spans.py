@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.smooth import Smooth
-from pyrobic.model.smooth_view import SPREAD
+from pyrobic.model.quadrature import SPREAD
 from pyrobic.model.table import Table
 
 ROOM, LEAST_ROOM = 0.12, 0.25

@@ -180,7 +180,7 @@ class Table(TableModel):
         offsets = [None if own is None else torch.tensor(own, device=self.backend.device)[None] for own in found]
         if isinstance(self.products, BatchedProducts):
             effects = self.products.batches.effects[[part.batch for part in self.products.parts]]
-            offsets[COLS] = effects if offsets[COLS] is None else effects + offsets[COLS]
+            offsets[COLS] = effects if (exposures := offsets[COLS]) is None else effects + exposures
         return offsets
 
     @cached_property
@@ -247,7 +247,7 @@ class Table(TableModel):
         return self.at_lines(rows, cols).with_data(data, self.backend, self.meter, share)
 
     def with_shared(self, model: TableModel) -> Self:
-        """The table with the values that another model of it has learnt: its family's, its margins' and its batches'."""
+        """The table with what another model of it has learnt: of its family, its margins and its batches."""
         products = self.products
         if isinstance(products, BatchedProducts) and model.batches:
             products = replace(products, batches=model.batches)

@@ -26,6 +26,9 @@ DIRECTION = 0.75
 At 1 only the direction would count, and classes that differ along a single scale would lose their order.
 """
 
+SIGNED = 0.2
+"""Where columns may be reverse-keyed, the weight that remains for the direction and the level of their classes."""
+
 MOST_GROUPS = 30
 """The most groups that are suggested, unless the classes are beyond doubt."""
 
@@ -85,15 +88,32 @@ def class_tree(tables: Sequence[TableModel], state: State, axis: int) -> Tree:
     if len(sizes) == 1:
         return Tree(np.empty((0, 4)), 1)
     gram = sum(_inner_products(table, state, side_of(axis), sizes) for table in own)
-    squares, axes = np.linalg.eigh(gram)
-    points = axes * np.sqrt(squares.clip(0))
+    points = _points(np.asarray(gram))
     points /= np.linalg.norm(points, axis=1, keepdims=True) ** DIRECTION + 1e-100
+    if axis != ROWS and own[0].family.reversible:
+        points = np.c_[_unsigned(own[0], state), SIGNED * points / (np.linalg.norm(points, axis=1).max() + 1e-100)]
     linkage, distances = _ward(points, sizes)
     if each or len(sizes) <= _most_classes(state, axis):
         return Tree(linkage, len(sizes) if each else int((sizes > 1e-6).sum()))
     counts = range(2, min(len(sizes), MOST_GROUPS + 1))
     scores = np.array([_silhouette(distances, sizes, _branches(linkage, k)) for k in counts])
     return Tree(linkage, counts[np.flatnonzero(scores >= min(scores.max(), NEARLY * scores.max()))[-1]])
+
+
+def _points(gram: np.ndarray) -> np.ndarray:
+    squares, axes = np.linalg.eigh(gram)
+    return axes * np.sqrt(squares.clip(0))
+
+
+def _unsigned(table: TableModel, state: State) -> np.ndarray:
+    """Points for column classes that lie together if their locations rise and fall together, or against each other."""
+    theta = table.estimator.theta(state.blocks[table.number].params)
+    locations = table.family.baseline_of(find_centring(table, state, theta).theta(theta)).numpy()
+    weights = _sizes(state.axes[ROWS].phi)
+    locations = locations - np.average(locations, 0, weights)
+    covariance = locations.T * weights @ locations
+    variances = covariance.diagonal() + 1e-12 * (1 + covariance.max())
+    return _points(covariance**2 / np.outer(variances, variances))
 
 
 def _sizes(phi: torch.Tensor) -> np.ndarray:
@@ -113,12 +133,13 @@ def _inner_products(table: TableModel, state: State, side: int, sizes: np.ndarra
     stats = facing(side, centring.stats(blocks.stats))
     whole = stats.sum(0)
     weights = whole[:, 0].clamp_min(1e-100)
+    # In both cases one average cell stands in where a block has few.
     if isinstance(family := table.family, Smooth):
         weights = point.baseline_stats(whole)[:, 0].clamp_min(1e-100)
-        cells = point.baseline_stats(stats)[..., :1]
-        means, eta = family.departures(facing(side, family.as_vector(centring.theta(theta))), cells)
+        cells, theta = point.baseline_stats(stats)[..., :1], facing(side, family.as_vector(centring.theta(theta)))
+        means, eta = family.departures((theta * cells + (theta * cells).sum(0) / weights[:, None]) / (cells + 1))
     else:
-        stats = stats + whole / weights[:, None]  # one average cell stands in where a block has few
+        stats = stats + whole / weights[:, None]
         means, eta = (stats / stats[..., :1].clamp_min(1e-100))[..., 1:], point.eta(point.update(stats))[..., 1:]
     lines = 1.0 if table.each and side == ROWS else state.axes[table.axes[1 - side]].phi.sum(1)
     shares = (weights * lines).sqrt()

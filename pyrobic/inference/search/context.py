@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from pyrobic.families.smooth import Smooth
 from pyrobic.inference.search.criteria import Criterion
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State
+from pyrobic.model.table import Table
 
 SECONDS = {"table": 3e-4, "block": 4e-7, "membership": 2.4e-8, "cell": 5e-10}
 """About what one core takes in a sweep for each of these. A cell takes that again for every eight classes."""
+
+SMOOTH_SECONDS = {"table": 5e-4, "series": 1.2e-3, "node": 8e-8, "power": 1.2e-8, "term": 6e-11}
+"""What a smooth family adds: for its table, and for series in it; for each statistic of each block, each power of a
+line's offset in each class, and each multiplication in a product.
+"""
 
 ALLOWANCE = {"least": 1.0, "cell": 1.3e-6, "ample": 15.0}
 """The seconds of such work after which a search tries nothing optional: at least, and for each stored cell.
@@ -67,12 +74,25 @@ class Search:
         sizes = [counts[axis] * self.problem.axes[axis].size for axis in self.problem.inferred]
         return sum(sizes) + sizes[0] * (len(self.problem.tables) - 1) // 3
 
+    def values(self, counts: Sequence[int]) -> int:
+        """About the numbers that a run holds for its lines."""
+        return self.memberships(counts) + sum(_powers(table, counts) for table in self.problem.tables) * 2
+
     def sweep_work(self, counts: Sequence[int], n_runs: int = 1) -> float:
+        work = self._plain_work(counts, n_runs) + sum(
+            _smooth_work(table, counts, n_runs) for table in self.problem.tables
+        )
+        return work / min(table.family.search_effort for table in self.problem.tables)
+
+    def slowness(self, counts: Sequence[int]) -> float:
+        """How much more the work of a move counts than under conjugate families."""
+        return self.sweep_work(counts) / self._plain_work(counts, 1)
+
+    def _plain_work(self, counts: Sequence[int], n_runs: int) -> float:
         problem = self.problem
         own = SECONDS["membership"] * self.memberships(counts) + SECONDS["cell"] * problem.stored * max(counts) / 8
         own += SECONDS["block"] * counts[0] * sum(counts[1:])
-        work = SECONDS["table"] * len(problem.tables) + SECONDS["cell"] * problem.stored + n_runs * own
-        return work / min(table.family.search_effort for table in problem.tables)
+        return SECONDS["table"] * len(problem.tables) + SECONDS["cell"] * problem.stored + n_runs * own
 
     @property
     def allowance(self) -> float:
@@ -90,6 +110,39 @@ class Search:
 
     def report(self, stage: str, state: State) -> None:
         self.problem.meter.stage = f"{stage} at {counts_text(state)}"
+
+
+def _terms(table: Table, counts: Sequence[int]) -> list[int]:
+    """For each side, its classes times the terms of its series."""
+    family = cast(Smooth, table.family)
+    return [counts[axis] * family.span(name).terms for axis, name in zip(table.axes, ("rows", "cols"), strict=True)]
+
+
+def _powers(table: Table, counts: Sequence[int]) -> int:
+    return int(np.dot(_terms(table, counts), table.data.shape)) if table.has_offsets else 0
+
+
+def _smooth_work(table: Table, counts: Sequence[int], n_runs: int) -> float:
+    if not isinstance(family := table.family, Smooth):
+        return 0.0
+    n_blocks, varying = (
+        counts[0] * (table.data.shape[1] if table.each else counts[table.number + 1]),
+        len(family.levels or (0, 1)),
+    )
+    own = (
+        SMOOTH_SECONDS["node"]
+        * n_blocks
+        * (family.span("sum").terms * varying + family.n_fixed + 20)
+        * family.n_free
+        / 2
+    )
+    if table.has_offsets:
+        (rows, cols), (n_rows, n_cols) = _terms(table, counts), table.data.shape
+        terms = (
+            3 * rows * min(cols, n_cols) * n_rows + 3 * cols * rows * n_cols + (rows + cols) * table.data.cells.cost / 2
+        )
+        own += SMOOTH_SECONDS["power"] * _powers(table, counts) + SMOOTH_SECONDS["term"] * terms * varying / 2
+    return SMOOTH_SECONDS["table"] + SMOOTH_SECONDS["series"] * table.has_offsets + n_runs * own
 
 
 def counts_text(state: State) -> str:

@@ -35,8 +35,8 @@ class Criterion:
     def of_class(self, axis: int, stats: Sequence[Tensor], sizes: Tensor, near: Sequence[Tensor | None]) -> Tensor:
         """The part, but for entropy, of each class that has this size and in each table these blocks (..., L, S)."""
         total = self.of_sizes(axis, sizes)
-        for table, *blocks in zip(self.problem.tables_on(axis), stats, near, strict=True):
-            total = total + self.estimators[table.number].value_near(*blocks).sum(-1)
+        for table, own, start in zip(self.problem.tables_on(axis), stats, near, strict=True):
+            total = total + self.estimators[table.number].value_near(own, start).sum(-1)
         return total
 
     def price(self, axis: int, count: int, state: State) -> float:

@@ -64,6 +64,10 @@ class Mixture:
     def logits(self) -> Tensor:
         return class_logits(self.problem, self.axis, self.state, self.views)[0].clamp_min_(-1e200)
 
+    @property
+    def slowness(self) -> float:
+        return self.search.slowness(self.state.counts)
+
     @cached_property
     def merging(self) -> list[Merging]:
         estimators = self.criterion.estimators
@@ -78,7 +82,9 @@ class Mixture:
         a, b = pairs = torch.triu_indices(self.count, self.count, 1, device=self.sizes.device)
         values = self.criterion.of_sizes(self.axis, self.sizes) + sum(own.values() for own in self.merging)
         merged = self.criterion.of_sizes(self.axis, self.sizes[a] + self.sizes[b])
-        self.problem.meter.work += SECONDS["block"] / 2 * len(a) * sum(stats.shape[1] for stats in self.stats)
+        self.problem.meter.work += (
+            self.slowness * SECONDS["block"] / 2 * len(a) * sum(stats.shape[1] for stats in self.stats)
+        )
         merged = merged + sum(own.merged_values(pairs) for own in self.merging)
         # The entropy lost, (x + y) H(x / (x + y)) a line, is close to 1.96 (x y) ** 0.75: one product for all pairs.
         root = self.members.phi.sqrt()
@@ -159,10 +165,14 @@ class Mixture:
                 iadd, (view.held_scores(*pair) for view, *pair in zip(self.views, changes, margins, strict=True))
             )
             odds += (sizes[1] / sizes[0]).log()[:, None]
-        self.problem.meter.work += step * (
-            SECONDS["table"] * len(wholes)
-            + SECONDS["block"] * wholes[0][..., 0].numel()
-            + SECONDS["membership"] * phi.numel() / 2
+        self.problem.meter.work += (
+            step
+            * self.slowness
+            * (
+                SECONDS["table"] * len(wholes)
+                + SECONDS["block"] * wholes[0][..., 0].numel()
+                + SECONDS["membership"] * phi.numel() / 2
+            )
         )
         gains = self._values(stats, sizes, params).sum(0) - self._values(wholes, self.sizes, before)
         gains += self.criterion.entropy_weight * (entropy(taken) + entropy(phi - taken) - entropy(phi))

@@ -28,7 +28,7 @@ def best_of(
 ) -> Candidate | None:
     """The best run, if it beats ``to_beat``. None is dropped before ``min_sweeps``, and all stop after ``enough``."""
     best = None
-    for batch in _batches(starts):
+    for batch in _batches(search, starts):
         runs = _race(search, batch, [()] * len(batch), best.score if best else to_beat, min_sweeps, enough)
         best = runs.get((), best)
     return best
@@ -37,7 +37,7 @@ def best_of(
 def best_at_each_count(search: Search, starts: Sequence[Start]) -> dict[tuple[int, ...], Candidate]:
     """The best converged run at each choice of class counts."""
     best: dict[tuple[int, ...], Candidate] = {}
-    for batch in _batches(starts):
+    for batch in _batches(search, starts):
         counts = [tuple([len(own.phi) for own in start]) for start in batch]
         for key, run in _race(search, batch, counts, -math.inf, 0, math.inf).items():
             best[key] = max(run, best.get(key, run), key=score_of)
@@ -94,6 +94,6 @@ def _race(
     return winners
 
 
-def _batches(starts: Sequence[Start]) -> Iterator[Sequence[Start]]:
-    size = max(1, BATCH_CELLS // max((sum(own.phi.numel() for own in start) for start in starts), default=1))
+def _batches(search: Search, starts: Sequence[Start]) -> Iterator[Sequence[Start]]:
+    size = max(1, BATCH_CELLS // max((search.values([len(own.phi) for own in start]) for start in starts), default=1))
     return (starts[first : first + size] for first in range(0, len(starts), size))

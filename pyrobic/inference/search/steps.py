@@ -157,7 +157,7 @@ def _better(
 
 
 def _n_runs(search: Search, counts: Sequence[int], multiple: float = 1.0) -> int:
-    return int(min(CANDIDATES, max(1, multiple * 100_000 / search.memberships(counts))))
+    return int(min(CANDIDATES, max(1, multiple * 100_000 / search.values(counts))))
 
 
 def ascend(search: Search, best: Step) -> Step:

@@ -134,7 +134,7 @@ def _check_shapes(record: Record) -> None:
         if not (joined and linkage.shape[1] == 4 and 1 <= suggested <= count):
             raise ValueError("a tree does not fit its classes")
     for lines, own in zip(record.axes, state.axes, strict=True):
-        terms = lines.regression and len(lines.regression.encoding.terms)
+        terms = None if lines.regression is None else len(lines.regression.encoding.terms)
         shapes = (lines.regression and lines.regression.design.shape, getattr(own.regression, "shape", None))
         if shapes != ((None, None) if terms is None else ((lines.size, terms), (len(own.pi), terms + 1))):
             raise ValueError("the arrays of its covariates differ in shape")
