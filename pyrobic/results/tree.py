@@ -13,17 +13,21 @@ import numpy as np
 import torch
 
 from pyrobic.data.storage import COLS, LINES, ROWS
+from pyrobic.families.smooth import Smooth
 from pyrobic.limits import MAX_CLASSES
+from pyrobic.model.centring import find_centring
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import State, facing
 from pyrobic.model.table import TableModel
-from pyrobic.results.centring import find_centring
 
 DIRECTION = 0.75
 """A point is divided by this power of its length, so that pure and diluted forms of one pattern lie together.
 
 At 1 only the direction would count, and classes that differ along a single scale would lose their order.
 """
+
+SIGNED = 0.2
+"""Where columns may be reverse-keyed, the weight that remains for the direction and the level of their classes."""
 
 MOST_GROUPS = 30
 """The most groups that are suggested, unless the classes are beyond doubt."""
@@ -84,15 +88,32 @@ def class_tree(tables: Sequence[TableModel], state: State, axis: int) -> Tree:
     if len(sizes) == 1:
         return Tree(np.empty((0, 4)), 1)
     gram = sum(_inner_products(table, state, side_of(axis), sizes) for table in own)
-    squares, axes = np.linalg.eigh(gram)
-    points = axes * np.sqrt(squares.clip(0))
+    points = _points(np.asarray(gram))
     points /= np.linalg.norm(points, axis=1, keepdims=True) ** DIRECTION + 1e-100
+    if axis != ROWS and own[0].family.reversible:
+        points = np.c_[_unsigned(own[0], state), SIGNED * points / (np.linalg.norm(points, axis=1).max() + 1e-100)]
     linkage, distances = _ward(points, sizes)
     if each or len(sizes) <= _most_classes(state, axis):
         return Tree(linkage, len(sizes) if each else int((sizes > 1e-6).sum()))
     counts = range(2, min(len(sizes), MOST_GROUPS + 1))
     scores = np.array([_silhouette(distances, sizes, _branches(linkage, k)) for k in counts])
     return Tree(linkage, counts[np.flatnonzero(scores >= min(scores.max(), NEARLY * scores.max()))[-1]])
+
+
+def _points(gram: np.ndarray) -> np.ndarray:
+    squares, axes = np.linalg.eigh(gram)
+    return axes * np.sqrt(squares.clip(0))
+
+
+def _unsigned(table: TableModel, state: State) -> np.ndarray:
+    """Points for column classes that lie together if their locations rise and fall together, or against each other."""
+    theta = table.estimator.theta(state.blocks[table.number].params)
+    locations = table.family.baseline_of(find_centring(table, state, theta).theta(theta)).numpy()
+    weights = _sizes(state.axes[ROWS].phi)
+    locations = locations - np.average(locations, 0, weights)
+    covariance = locations.T * weights @ locations
+    variances = covariance.diagonal() + 1e-12 * (1 + covariance.max())
+    return _points(covariance**2 / np.outer(variances, variances))
 
 
 def _sizes(phi: torch.Tensor) -> np.ndarray:
@@ -108,16 +129,23 @@ def _inner_products(table: TableModel, state: State, side: int, sizes: np.ndarra
     lines nor many light ones decide.
     """
     blocks, point = state.blocks[table.number], table.family.point.for_search()
-    stats = facing(side, find_centring(table, state, table.estimator.theta(blocks.params)).stats(blocks.stats))
+    centring = find_centring(table, state, theta := table.estimator.theta(blocks.params))
+    stats = facing(side, centring.stats(blocks.stats))
     whole = stats.sum(0)
     weights = whole[:, 0].clamp_min(1e-100)
-    stats = stats + whole / weights[:, None]  # one average cell stands in where a block has few
-    means, eta = stats / stats[..., :1].clamp_min(1e-100), point.eta(point.update(stats))
+    # In both cases one average cell stands in where a block has few.
+    if isinstance(family := table.family, Smooth):
+        weights = point.baseline_stats(whole)[:, 0].clamp_min(1e-100)
+        cells, theta = point.baseline_stats(stats)[..., :1], facing(side, family.as_vector(centring.theta(theta)))
+        means, eta = family.departures((theta * cells + (theta * cells).sum(0) / weights[:, None]) / (cells + 1))
+    else:
+        stats = stats + whole / weights[:, None]
+        means, eta = (stats / stats[..., :1].clamp_min(1e-100))[..., 1:], point.eta(point.update(stats))[..., 1:]
     lines = 1.0 if table.each and side == ROWS else state.axes[table.axes[1 - side]].phi.sum(1)
     shares = (weights * lines).sqrt()
     shares *= weights.sum() / shares.sum()
     average = torch.tensor(sizes / sizes.sum())
-    means, eta = ((part - torch.tensordot(average, part, 1))[..., 1:] for part in (means, eta))
+    means, eta = (part - torch.tensordot(average, part, 1) for part in (means, eta))
     products = ((eta * shares[:, None]).flatten(1) @ means.flatten(1).T).nan_to_num(0.0, 0.0, 0.0).numpy()
     return (products + products.T) / 2
 
