@@ -21,6 +21,7 @@ from pyrobic.inference.alignment import adjusted_rand_index, matching
 from pyrobic.inference.recipe import Recipe
 from pyrobic.meter import Reading
 from pyrobic.model.building import given_data, make_problem
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.dataset import Dataset, as_dataset
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS = ("cavi", "svi", "natural")
+OF_THE_MODEL = ("margins", "prior", "levels", "row_batches", "row_covariates", "col_covariates", "device", "dtype")
 STARTS = ("rough", "spectral", "dirichlet", "search")
 
 LEAST_WORK, REDRAWN = 10.0, 0.5
@@ -136,10 +138,11 @@ def compare(
     max_iter, tol
         For every method that ``options`` gives none.
     **model
-        ``margins``, ``prior``, ``device`` and ``dtype``, as in ``fit``.
+        ``margins``, ``prior``, ``levels``, ``row_batches``, ``row_covariates``, ``col_covariates``, ``device`` and
+        ``dtype``, as in ``fit``.
     """
     methods = [choice("methods", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)]
-    if stray := set(model) - {"margins", "prior", "device", "dtype"}:
+    if stray := set(model) - set(OF_THE_MODEL):
         raise ValueError(f"compare takes no argument {min(stray)!r}: give one method's own arguments in options")
     count = 1 if seeds is None else seeds
     seeds = list(count) if isinstance(count, Iterable) else range(seed, seed + whole("seeds", count, 1))
@@ -149,7 +152,7 @@ def compare(
     options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
     if any({"model", "init", "seed"} & set(own) for own in options.values()):
         raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
-    dataset = as_dataset(data, family, exposure, unlisted)
+    dataset = as_dataset(data, with_levels(family, model.pop("levels", None)), exposure, unlisted)
     problem = make_problem(dataset, with_each_of(init, n_classes), known=(known_rows, known_cols), by=by, **model)
     tolerance = max(1.0, 0.002 * problem.n_lines) if tolerance is None else number("tolerance", tolerance, 0)
 
@@ -161,11 +164,12 @@ def compare(
         )
 
     runs: list[_Run] = []
+    unlearnt = problem
     with progress_bar(problem.meter, progress, "comparing"):
         for one in seeds:
             recipes = [recipe(m, one, **{"max_iter": max_iter, "tol": tol, **options.get(m, {})}) for m in methods]
             plain = recipe("cavi", one)
-            start = driver.begin(problem, plain).state
+            problem, start, *_ = driver.learn(unlearnt, plain)
             ahead = driver.run_cavi(problem, plain, start)
             if model.get("dtype") is None and driver.too_narrow(problem, ahead.state):
                 problem = problem.with_new_products(torch.float64)

@@ -21,6 +21,7 @@ from pyrobic.api.workers import share
 from pyrobic.data.chunked import ChunkedStorage
 from pyrobic.data.data import Data
 from pyrobic.inference.alignment import adjusted_rand_index
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.dataset import as_dataset
 from pyrobic.randomness import checked_seed
 from pyrobic.results import together
@@ -164,6 +165,7 @@ def ensemble(
         given = {name: own for name, own in (("family", family), ("n_classes", n_classes)) if own is not None}
         options = arguments_of(data, given | options)
     else:
+        family = with_levels(family, options.pop("levels", None))
         dataset = as_dataset(data, family, options.pop("exposure", None), options.pop("unlisted", None))
         options |= {"data": dataset, "family": None, "n_classes": n_classes}
     seed, threads = checked_seed(options.pop("seed", 0)), torch.get_num_threads()

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from pyrobic.api.arguments import OPTIONS
 from pyrobic.data.storage import ROWS
 from pyrobic.families.registry import get_family
+from pyrobic.model.axes import Axis
 from pyrobic.model.building import make_problem
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.counts import EACH
 from pyrobic.model.dataset import Dataset, Source
 from pyrobic.model.options import by_table
@@ -27,8 +31,10 @@ def arguments_of(fit: Estimates, changes: Mapping[str, Any]) -> dict[str, Any]:
     changes, names = dict(changes), list(fit.tables)
     sources = [Source(part.name, part.data, part.family, part.model.units) for part in fit.parts]
     model = _model(fit, Dataset(tuple(sources), fit.record.layout))
+    if (levels := changes.pop("levels", None)) is not None:
+        changes["family"] = with_levels(changes.get("family", fit.by_table(lambda part: part.family.name)), levels)
     for number, family in enumerate(by_table(changes.pop("family", None), names, "family")):
-        if family is not None and (new := get_family(family)).name != sources[number].family.name:
+        if family is not None and ((new := get_family(family)).name != sources[number].family.name or levels):
             units = sources[number].units if new.discrete == sources[number].family.discrete else None
             sources[number] = sources[number]._replace(family=new, units=units)
             if model["prior"] is not None:  # its hyperparameters were the old family's
@@ -43,15 +49,33 @@ def _model(fit: Estimates, dataset: Dataset) -> dict[str, Any]:
     axes, margins = fit.record.axes, {part.name: part.margins for part in fit.parts}
     known = [None if axis.known is None else axis.known.numpy() for axis in axes]
     cols = {part.name: known[part.axis] for part in fit.parts if known[part.axis] is not None}
-    model = {"margins": margins, "known_rows": known[ROWS], "known_cols": cols or None, "prior": None}
+    batches = next((table.batches for table in fit.record.tables if table.batches), None)
+    covariates = {part.name: own for part in fit.parts if (own := _covariates(axes[part.axis])) is not None}
+    shape: dict[str, Any] = {
+        "margins": margins,
+        "row_batches": batches and batches.names.to_numpy()[batches.labels.numpy()],
+    }
+    model = shape | {"known_rows": known[ROWS], "known_cols": cols or None, "prior": None}
+    model |= {"row_covariates": _covariates(axes[ROWS]), "col_covariates": covariates or None}
     if not fit.has_prior:
         return model
     # Only what differs from the weak prior was given. The rest must follow any change of the margins.
     prior: dict[str, Any] = {"pi": axes[ROWS].prior.concentration}
-    for part, weak in zip(fit.parts, make_problem(dataset, _counts(fit, True), margins=margins).tables, strict=True):
+    for part, weak in zip(fit.parts, make_problem(dataset, _counts(fit, True), **shape).tables, strict=True):
         given = {key: value for key, value in part.family.hyper.items() if value != weak.family.hyper[key]}
         prior[part.name] = given | {"pi": axes[part.axis].prior.concentration}
     return model | {"prior": prior}
+
+
+def _covariates(axis: Axis) -> pd.DataFrame | None:
+    if axis.regression is None:
+        return None
+    encoding, columns = axis.regression.encoding, {}
+    terms = iter((axis.regression.design[:, 1:].numpy() * encoding.units + encoding.centres).T)
+    for name, levels in encoding.levels.items():
+        codes = sum(code * next(terms).round().astype(int) for code in range(1, len(levels or ())))
+        columns[name] = next(terms) if levels is None else pd.Categorical.from_codes(codes, levels)
+    return pd.DataFrame(columns)
 
 
 def _counts(fit: Estimates, fixed: bool) -> tuple[Any, dict[str, Any]]:

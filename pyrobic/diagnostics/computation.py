@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,12 +16,13 @@ from pyrobic.diagnostics.check import COMPUTATION, INTERVALS, LABELS, Check, Rem
 from pyrobic.diagnostics.classes import inferred_lines, occupied_classes, read_as_groups
 from pyrobic.diagnostics.remedies import THE_FIT, harder_search, refit
 from pyrobic.diagnostics.runs import sweep_work
+from pyrobic.families.smooth import SmoothPosterior
 from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
 from pyrobic.inference.mixing import mixing
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State, facing
-from pyrobic.model.table import Table
+from pyrobic.model.table import Table, TableModel
 from pyrobic.results.estimates import Estimates
 
 SMALL = 7.5e5
@@ -123,13 +124,14 @@ def check_mean_field(fit: Estimates, problem: Problem) -> Check:
         posterior, blocks = part.family.posterior, part.blocks
         # Where the statistics are only bins, both sides of the comparison must come from the bins.
         low, high = posterior.interval(blocks.params if part.family.exact else posterior.update(blocks.stats), MASS)
-        params = posterior.update(torch.cat(stats))
+        params = posterior.update(torch.cat(stats), blocks.params if part.model.shifts else None)
+        params = _unshifted(part.model, params, blocks.params) if part.model.shifts else params
         theta = posterior.distribution(params).sample((max(1, THETA_DRAWS // params.numel()),)).numpy()
         occupied = np.ix_(*(part.class_sizes(side) > 0 for side in range(2)))
         held.append(((low <= theta) & (theta <= high)).mean((0, 1))[occupied].ravel())
     mass = np.concatenate(held).mean()
     finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
-    exact = problem.conjugate
+    exact = problem.conjugate and not any(axis.regression for axis in problem.axes)
     advice = "The intervals are too narrow: " + ("take them from method='gibbs'." if exact else "widen them.")
     remedy = refit(method="gibbs", init=THE_FIT) if exact else None
     return judged("mean_field", mass, finding, advice, [INTERVALS] * bool(mass < LEAST_MASS), remedy)
@@ -157,11 +159,20 @@ def _drawn_statistics(fit: Estimates, problem: Problem) -> Iterator[list[Tensor]
 
 def _at_baselines(table: Table, stats: Tensor, fitted: Tensor) -> Tensor:
     """Only the priors say how a class's baseline divides between theta and its margins, so it is held at the fit's."""
-    for side, margins in [*table.fitted_margins.items()] * 2:
+    for side, margins in () if table.shifts else [*table.fitted_margins.items()] * 2:
         own, nothing = facing(side, stats), stats.new_zeros(())
         move, _ = margins.prior.aligning_move(own, facing(side, fitted), nothing, nothing)
         stats = facing(side, margins.moved(own, move))
     return stats
+
+
+def _unshifted(table: TableModel, params: Tensor, fitted: Tensor) -> Tensor:
+    """The same for margins on a link scale, which statistics cannot follow. Each block counts by its precision."""
+    estimator, weights = cast(SmoothPosterior, table.estimator), fitted[..., 0, 1] ** -2
+    for side in [*table.shifts] * 2:
+        gaps = (estimator.position(fitted) - estimator.position(params))[..., 0] * weights
+        params = estimator.moved(params, gaps.sum(-1 - side, keepdim=True) / weights.sum(-1 - side, keepdim=True))
+    return params
 
 
 def _sweeps(fit: Estimates) -> int:

@@ -116,7 +116,8 @@ def log_priors(fit: Estimates, draws: Draws) -> dict[str, Tensor]:
     tables = fit.record.tables
     priors = {table.site("theta"): table.family.posterior.prior() for table in tables}
     for axis in inferred_axes(tables):
-        priors[axis_site(tables, axis, "pi")] = torch.distributions.Dirichlet(fit.state.axes[axis].prior)
+        if fit.record.axes[axis].regression is None:  # otherwise pi only reports the sizes of the classes
+            priors[axis_site(tables, axis, "pi")] = torch.distributions.Dirichlet(fit.state.axes[axis].prior)
     densities = {name: prior.log_prob(draws.sites[name]) for name, prior in priors.items()}
     return {name: own.reshape(len(own), -1).sum(1) for name, own in densities.items()}
 
@@ -161,7 +162,7 @@ class Likelihood:
     ) -> Any:
         """Under a batch of draws. The labels ``z`` and the margins broadcast to (draws, *the shape of the cells)."""
         table, (rows, cols) = self.table, (torch.from_numpy(cells.positions(side))[None] for side in (ROWS, COLS))
-        z1, z2 = z[ROWS], cols if table.each else z[COLS]
+        z1, z2, margins = z[ROWS], cols if table.each else z[COLS], [*margins, *table.batch_effects(rows, cols)]
         if self.model is None:
             thetas = sites[table.site("theta")][span]
             theta = thetas[torch.arange(len(thetas)).view(-1, *[1] * cells.y.ndim), z1, z2]

@@ -18,7 +18,6 @@ from pyrobic.diagnostics.check import INTERVALS, MODEL, Check, Remedy, judged
 from pyrobic.diagnostics.classes import margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
 from pyrobic.diagnostics.remedies import more_classes, with_family, with_margins
-from pyrobic.families.registry import get_family
 from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.summary import lacks_margins
 
@@ -95,7 +94,8 @@ class Misfit:
         cells = next(cell_distributions(fit, typical_draw(fit, sample), sample))
         y = fit.family.observations(sample.y)
         names = ["tails"] * (not fit.family.discrete)
-        names += ["dispersion", "zeros"] * (fit.family.discrete and not cells.has_enumerate_support)
+        self.unbounded = fit.family.discrete and not cells.has_enumerate_support
+        names += ["dispersion", "zeros"] if self.unbounded else ["dispersion"] * (fit.family.name == "binomial")
         names += ["row_totals"] * (fit.shape[COLS] > 1) + ["col_totals"] * (fit.shape[ROWS] > 1 and not fit.model.each)
         names += ["structure"] * (min(fit.shape) > 1)
         measure = _Measure(fit, sample, cells, y, rng)
@@ -146,6 +146,8 @@ class Misfit:
         return judged(name, value, finding, advice, affects * self._fails(name), remedy)
 
     def _count_remedy(self) -> tuple[str, Remedy | None]:
+        if not self.unbounded:
+            return "Try margins, more classes, or a beta-binomial Family of your own.", None
         if self.fit.family.n_free > 1:
             return "The family's own dispersion does not cover it: try margins, more classes, or your own Family.", None
         ratio, events = max(self.contrasts["dispersion"].ratio, 1.0), 1 - self.contrasts["zeros"].observed
@@ -162,7 +164,7 @@ class Misfit:
         too_few: tuple[str, Remedy | None]
         too_few = "If zeros went unrecorded, or the counts are ratings, change the family.", None
         binary = not (self.fit.cells.profile().above_one or self.fit.model.had_exposure)
-        if binary and (get_family("bernoulli").margin or not self.fit.margins):
+        if binary:
             too_few = (
                 "Every cell is 0 or 1: refit with family='bernoulli'.",
                 with_family(self.fit, "bernoulli", math.inf),

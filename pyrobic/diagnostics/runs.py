@@ -48,18 +48,15 @@ def rerun(fit: Estimates, problem: Problem, number: int) -> Estimates:
 
 def runnable(fit: Estimates, seed: int) -> tuple[Estimates, Problem]:
     """The fit and its problem. Where a problem would take too much memory, both are for part of the longer side."""
-    listed = sum(p.data.cells.stored for p in fit.parts if not p.family.conjugate or p.family.n_free >= FEW_LEVELS)
+    listed = sum(p.data.cells.stored for p in fit.parts if p.family.coded or p.family.n_free >= FEW_LEVELS)
     if listed <= MOST_LISTED:
         return fit, fit.problem()
     record, lines = fit.record, [np.arange(axis.size) for axis in fit.record.axes]
     longer = 0 if fit.several or record.tables[0].each else int(np.argmax(fit.shape))
     count = math.ceil(len(lines[longer]) * MOST_LISTED / listed)
     lines[longer] = np.sort(np.random.default_rng(seed).choice(lines[longer], count, replace=False))
-    at, tables = [torch.from_numpy(own) for own in lines], []
-    for table in record.tables:
-        tables.append(
-            replace(table, margins=(table.margins[0].take(at[0]), table.margins[1].take(at[table.number + 1])))
-        )
+    at = [torch.from_numpy(own) for own in lines]
+    tables = [table.at_lines(lines[0], lines[table.number + 1]) for table in record.tables]
     data = tuple([part.data.take(lines[0], lines[part.axis]) for part in fit.parts])
     axes = tuple([axis.take(own) for axis, own in zip(record.axes, at, strict=True)])
     problem = replace(record, axes=axes, tables=tuple(tables)).problem(data)

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
 from pyrobic.data.storage import ROWS
-from pyrobic.model.axes import DirichletPrior
 from pyrobic.model.problem import Problem, side_of
 from pyrobic.model.state import Members
 from pyrobic.model.views import View
@@ -32,7 +31,8 @@ def short_axes(problem: Problem, counts: Sequence[int]) -> list[int]:
         if counts[axis] > 1
         and sizes[axis] <= MOST_LINES
         and sizes[axis] * blocks[ROWS] * (blocks[axis] if axis else sum(blocks[1:])) <= MOST_BLOCKS
-        and type(problem.axes[axis].prior) is DirichletPrior
+        and problem.conjugate
+        and problem.axes[axis].regression is None
         and not any(side_of(axis) in table.fitted_margins for table in problem.tables_on(axis))
     ]
 

@@ -84,17 +84,25 @@ def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[Sta
 
 
 def step(problem: Problem, state: State, collapse: bool = True) -> tuple[State, list[Members]]:
-    """One sweep, in which ``params`` is a draw of theta and ``pi`` one of pi. Also returns the lines' conditionals."""
+    """One sweep, in which ``params`` is a draw of theta and ``pi`` one of pi. Also returns the lines' conditionals.
+
+    Where a conditional is not conjugate the sweep is only approximate, which serves ``diagnose``: theta comes from
+    Laplace's approximation, margins on a link scale stay summed out, and coefficients are at their best values.
+    """
     conditionals = list(state.members)
     latest: dict[int, View] = {}
     short = short_axes(problem, state.counts) if collapse else []
     for axis in sorted(problem.inferred, key=short.__contains__):  # theta must be drawn anew after a collapsed move
         views = problem.views(axis, state.members)
-        logits, margins = cavi.class_logits(problem, axis, state, views, state.axes[axis].pi.log())
+        log_pi = state.axes[axis].pi.log() if problem.axes[axis].regression is None else None
+        logits, margins = cavi.class_logits(problem, axis, state, views, log_pi)
         phi = cavi.memberships(logits)  # with the margins integrated out
         conditionals[axis] = Members(phi, margins)
         z = torch.zeros_like(phi).scatter_(-2, draw_labels(phi)[:, None], 1.0)
-        drawn = [view.margins.draw(params) for view, params in zip(views, margins, strict=True)]
+        drawn = [
+            params if side_of(axis) in table.shifts else view.margins.draw(params)
+            for table, view, params in zip(problem.tables_on(axis), views, margins, strict=True)
+        ]
         members = Members(z, tuple(drawn))
         state = state.with_members(axis, moved(problem, axis, members, views) if axis in short else members)
         latest |= {table.number: view for table, view in zip(problem.tables_on(axis), views, strict=True)}
@@ -103,7 +111,7 @@ def step(problem: Problem, state: State, collapse: bool = True) -> tuple[State, 
         state = state.with_blocks(table.number, blocks._replace(stats=stats))
     state = draw_globals(problem, state)
     for table in problem.tables:
-        for side, own in table.fitted_margins.items():
+        for side, own in () if table.shifts else table.fitted_margins.items():
             move = own.prior.random_move(*cavi.baseline_terms(table, side, state, state.blocks[table.number].params))
             state = draw_globals(problem, cavi.move_baselines(table, side, state, move))
     return state, conditionals
@@ -120,7 +128,7 @@ def draw_globals(problem: Problem, state: State) -> State:
         theta = table.family.posterior.distribution(table.estimator.update(stats)).sample()
         state = state.with_blocks(table.number, Blocks(theta, table.family.point.eta(theta), stats))
     for axis in problem.inferred:
-        own = problem.axes[axis].state(state.axes[axis].members)
+        own = problem.axes[axis].state(state.axes[axis].members, previous=state.axes[axis].regression)
         state = state.with_axis(axis, own._replace(pi=torch.distributions.Dirichlet(own.pi).sample()))
     return state
 
@@ -145,7 +153,7 @@ def state_at(tables: Sequence[TableModel], average: State, draw: Mapping[str, Te
             phi = torch.zeros_like(phi).scatter_(0, z.long()[None], 1.0)
             for table in tables[axis - 1 : axis] if axis else tables:
                 if own := table.fitted_margins.get(side := side_of(axis)):
-                    values = draw[table.margin_site(side)].double().expand_as(phi) / own.prior.unit
+                    values = own.prior.as_fitted(draw[table.margin_site(side)].double()).expand_as(phi)
                     margins = replaced(margins, table.slot(side), own.prior.certain(values))
         own_state = average.axes[axis]._replace(members=Members(phi, margins), pi=draw[axis_site(tables, axis, "pi")])
         state = state.with_axis(axis, own_state)

@@ -64,6 +64,10 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             state, found = _step(problem, state, [next(lines) for lines in batches], rate)
             seen += [found] * pooling
         state = _pooled(problem, state, seen) if pooling else state
+        for axis in problem.inferred:  # this reads no data
+            if pooling or problem.axes[axis].regression:
+                own = state.axes[axis]
+                state = state.with_axis(axis, problem.axes[axis].state(own.members, previous=own.regression))
         state = cavi.recentre(problem, state)
         trace.append(problem.meter.observe(score))
         if cavi.settled(before, state, UNSETTLED) and watch.stalled(len(trace), trace[-1]):
@@ -108,12 +112,10 @@ def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) 
 
 
 def _pooled(problem: Problem, state: State, seen: list[list[Seen]]) -> State:
-    """Theta and pi from all minibatches of an epoch. They cover each line once, so their noise cancels."""
+    """Theta from all minibatches of an epoch. They cover each line once, so their noise cancels."""
     for table, own in zip(problem.tables, zip(*seen, strict=True), strict=True):
         stats = torch.stack([one.stats for one in own]).sum(0) / sum(one.share for one in own)
         state = state.with_blocks(table.number, table.blocks(stats, state.blocks[table.number]))
-    for axis in problem.inferred:
-        state = state.with_axis(axis, problem.axes[axis].state(state.members[axis]))
     return state
 
 

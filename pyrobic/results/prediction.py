@@ -197,6 +197,7 @@ class TablePredictor(TableEstimates):
             }
             for span, lines, exposure in _chunks(i, j, t, phi1.shape[1] * phi2.shape[1]):
                 margins = [tuple(part[lines[side]].unsqueeze(2 - side) for part in moments[side]) for side in moments]
+                margins += self._batch_effects(lines)
                 own = params.transpose(0, 1)[lines[COLS]].unsqueeze(2) if self.model.each else params
                 yield mix(predictive(own, exposure, margins, lines), span, phi1[lines[ROWS]], phi2[lines[COLS]])
 
@@ -219,9 +220,13 @@ class TablePredictor(TableEstimates):
                 drawn(table.margin_site(side), lines[side].numpy()).T[..., None].double() for side in table.held_margins
             ]
             theta = thetas[torch.arange(len(thetas)), z1.long(), z2.long()].unsqueeze(2)
-            cell = self.family.point.predictive(theta, exposure, [(one, torch.zeros(())) for one in margins])
+            certain = [(one, torch.zeros(())) for one in margins]
+            cell = self.family.point.predictive(theta, exposure, certain + self._batch_effects(lines))
             found.append(mix(cell, span, thetas.new_full(z1.shape, 1 / len(thetas)), thetas.new_ones(len(z1), 1)))
         return torch.cat(found)
+
+    def _batch_effects(self, lines: tuple[Tensor, Tensor]) -> list[Any]:
+        return [(one[:, None, None], torch.zeros(())) for one in self.model.batch_effects(*lines)]
 
     def some_draws(self) -> Iterator[State]:
         """Evenly spaced draws of a Gibbs fit."""
