@@ -131,7 +131,7 @@ def check_mean_field(fit: Estimates, problem: Problem) -> Check:
         held.append(((low <= theta) & (theta <= high)).mean((0, 1))[occupied].ravel())
     mass = np.concatenate(held).mean()
     finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
-    exact = problem.conjugate and not any(axis.regression for axis in problem.axes)
+    exact = gibbs.obstacle(problem) is None
     advice = "The intervals are too narrow: " + ("take them from method='gibbs'." if exact else "widen them.")
     remedy = refit(method="gibbs", init=THE_FIT) if exact else None
     return judged("mean_field", mass, finding, advice, [INTERVALS] * bool(mass < LEAST_MASS), remedy)

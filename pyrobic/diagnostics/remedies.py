@@ -38,11 +38,15 @@ def harder_search(fit: Partition) -> Remedy:
 
 def with_margins(part: TableEstimates, sides: list[int], nats: float = 0.0) -> Remedy:
     wanted = sorted({*sides, *part.model.held_margins})
-    return refit(nats, margins=_of_table(part, next(name for name, own in MARGINS.items() if own == wanted)))
+    margins = _of_table(part, next(name for name, own in MARGINS.items() if own == wanted))
+    linear = part.family.margin in ("factor", "offset")
+    return refit(
+        nats, margins=margins, **({"method": "cavi"} if part.record.recipe.method == "gibbs" and not linear else {})
+    )
 
 
 def with_family(part: TableEstimates, family: str, nats: float) -> Remedy:
-    sampled = part.record.recipe.method == "gibbs"  # which needs a conjugate family
+    sampled = part.record.recipe.method == "gibbs"  # which may not serve the new model
     return refit(nats, family=_of_table(part, family), **({"method": "cavi"} if sampled else {}))
 
 

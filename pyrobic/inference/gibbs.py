@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,7 +70,7 @@ def run_gibbs(problem: Problem, recipe: Recipe, starts: Sequence[State]) -> Outc
 
 
 def begin(problem: Problem, starts: Sequence[State]) -> State:
-    return draw_globals(problem, problem.start_batch([start.members for start in starts]))
+    return draw_globals(problem, problem.start_batch([start.members for start in starts]), first=True)
 
 
 def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[State, list[Tensor]]:
@@ -86,8 +87,8 @@ def warm_up(problem: Problem, starts: Sequence[State], sweeps: int) -> tuple[Sta
 def step(problem: Problem, state: State, collapse: bool = True) -> tuple[State, list[Members]]:
     """One sweep, in which ``params`` is a draw of theta and ``pi`` one of pi. Also returns the lines' conditionals.
 
-    Where a conditional is not conjugate the sweep is only approximate, which serves ``diagnose``: theta comes from
-    Laplace's approximation, margins on a link scale stay summed out, and coefficients are at their best values.
+    For a problem with an ``obstacle`` the sweep is only approximate, which serves ``diagnose``: margins on a link
+    scale stay summed out, and coefficients are at their best values.
     """
     conditionals = list(state.members)
     latest: dict[int, View] = {}
@@ -123,14 +124,42 @@ def draw_labels(phi: Tensor) -> Tensor:
     return (phi.cumsum(1)[:, :-1] <= uniform).sum(1)
 
 
-def draw_globals(problem: Problem, state: State) -> State:
-    for table, (_, _, stats, _) in zip(problem.tables, state.blocks, strict=True):
-        theta = table.family.posterior.distribution(table.estimator.update(stats)).sample()
+def draw_globals(problem: Problem, state: State, first: bool = False) -> State:
+    """Theta and pi, given the labels. Unless these are the ``first``, ``params`` holds the last draw of theta."""
+    for table, (old, _, stats, _) in zip(problem.tables, state.blocks, strict=True):
+        proposal = table.family.posterior.distribution(table.estimator.update(stats))
+        theta = proposal.sample()
+        if not (table.family.conjugate or first):
+            theta = _accepted(table, stats, proposal, old, theta)
         state = state.with_blocks(table.number, Blocks(theta, table.family.point.eta(theta), stats))
     for axis in problem.inferred:
         own = problem.axes[axis].state(state.axes[axis].members, previous=state.axes[axis].regression)
         state = state.with_axis(axis, own._replace(pi=torch.distributions.Dirichlet(own.pi).sample()))
     return state
+
+
+def _accepted(table: Table, stats: Tensor, proposal: Any, old: Tensor, new: Tensor) -> Tensor:
+    """Metropolis-Hastings in each block, which makes draws from Laplace's approximation exact."""
+    prior, both = table.family.posterior.prior(stats.device), torch.stack([old, new])
+    weights = torch.linalg.vecdot(stats, table.family.point.eta(both)) + prior.log_prob(both) - proposal.log_prob(both)
+    accepted = torch.rand_like(weights[0]).log() < weights[1] - weights[0]
+    return torch.where(accepted.view(*accepted.shape, *[1] * len(table.family.event_shape)), new, old)
+
+
+def obstacle(problem: Problem) -> str | None:
+    """Why the posterior of this problem cannot be sampled exactly, if it cannot."""
+    if not problem.has_prior:
+        return "needs a prior: with prior=None there is no posterior to draw from"
+    if any(axis.regression for axis in problem.axes):
+        return "cannot draw the coefficients of covariates: use 'cavi' or 'svi'"
+    for table in [table for table in problem.tables if not table.family.conjugate]:
+        if table.held_margins:
+            return (
+                f"cannot draw the margins of the {table.family.name} family, only Poisson and Gaussian ones: use 'cavi'"
+            )
+        if not table.family.exact:
+            return f"cannot serve the {table.family.name} family on so many distinct values or exposures: use 'cavi'"
+    return None
 
 
 def evenly(n: int, total: int) -> np.ndarray:

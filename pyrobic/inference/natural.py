@@ -8,7 +8,6 @@ Once the noise of that holds the ELBO down, each epoch ends on the mean of its m
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +18,9 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.inference import cavi
 from pyrobic.inference.elbo import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.schedule import Progress, Watch
+from pyrobic.inference.schedule import Progress, Watch, minibatches
 from pyrobic.model.problem import Problem
-from pyrobic.model.state import State, replaced
+from pyrobic.model.state import Members, State, replaced
 from pyrobic.model.views import View
 
 BATCHES, LEAST_BATCH = 8, 32
@@ -46,7 +45,8 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     sizes = recipe.batch_size or tuple(min(size, max(LEAST_BATCH, math.ceil(size / BATCHES))) for size in shape)
     rng = np.random.default_rng(recipe.seed)
     counts = [math.ceil(total / size) for total, size in zip(shape, sizes, strict=True)]
-    batches = [_batches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
+    shifts = any(table.shifts for table in problem.tables)
+    by_cols = [total / count >= shape[ROWS] / counts[ROWS] for total, count in zip(shape[1:], counts[1:], strict=True)]
     per_epoch = max(counts[axis] for axis in problem.inferred)
     rate, watch = recipe.step_size or min(1.0, 2 / per_epoch), Watch(recipe.tol * sum(shape))
     scored, progress, pooling = state, Progress.RISING, False
@@ -58,17 +58,19 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
 
     trace = [problem.meter.observe(score)]
     while len(trace) <= recipe.max_iter and progress is not Progress.CONVERGED and not problem.meter.late():
-        before, state = state, state.map(torch.clone)  # the steps write into it
+        # As in a sweep, margins on a link scale are recentred before the lines are updated, and others afterwards.
+        before, state = state, (cavi.recentre(problem, state) if shifts else state).map(torch.clone)
+        batches = [minibatches(total, count, rng) for total, count in zip(shape, counts, strict=True)]
         seen: list[list[Seen]] = []
         for _ in range(per_epoch):
-            state, found = _step(problem, state, [next(lines) for lines in batches], rate)
+            state, found = _step(problem, state, [next(lines) for lines in batches], by_cols, rate)
             seen += [found] * pooling
         state = _pooled(problem, state, seen) if pooling else state
         for axis in problem.inferred:  # this reads no data
             if pooling or problem.axes[axis].regression:
                 own = state.axes[axis]
                 state = state.with_axis(axis, problem.axes[axis].state(own.members, previous=own.regression))
-        state = cavi.recentre(problem, state)
+        state = state if shifts else cavi.recentre(problem, state)
         trace.append(problem.meter.observe(score))
         if cavi.settled(before, state, UNSETTLED) and watch.stalled(len(trace), trace[-1]):
             progress = watch.by_cavi(problem, scored)
@@ -77,32 +79,27 @@ def run_natural(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     return Outcome(scored, trace, progress is Progress.CONVERGED)
 
 
-def _batches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    while True:
-        yield from map(np.sort, np.array_split(rng.permutation(size), count))
-
-
-def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) -> tuple[State, list[Seen]]:
+def _step(
+    problem: Problem, state: State, batch: list[np.ndarray], by_cols: list[bool], rate: float
+) -> tuple[State, list[Seen]]:
+    """It writes into ``state``. The larger minibatch estimates a table's statistics: the smaller may miss a class."""
     found: list[Seen] = []
     rows, everything = batch[ROWS], [np.arange(axis.size) for axis in problem.axes]
     by_row = problem.restricted([rows, *everything[1:]])
-    state = _update(by_row, ROWS, rows, state, by_row.views(ROWS, state.members), rate)
+    state = _update(by_row, ROWS, rows, state, by_row.views(ROWS, _taken(state, ROWS, rows)), rate)
     for table in problem.tables:
         axis, strip, view = table.number + 1, by_row.tables[table.number], None
-        members, share = (
-            replaced(state.members, ROWS, state.members[ROWS].take(rows)),
-            len(rows) / len(everything[ROWS]),
-        )
+        members, share = _taken(state, ROWS, rows), len(rows) / len(everything[ROWS])
         if not table.each:
             cols = batch[axis]
             by_col = table.restricted(everything[ROWS], cols)
             axes, own = (
                 replaced(problem.axes, axis, problem.axes[axis].take(torch.from_numpy(cols))),
-                by_col.view(COLS, state.members),
+                by_col.view(COLS, _taken(state, axis, cols)),
             )
             state = _update(Problem(axes, problem.tables), axis, cols, state, [own], rate)
-            if len(cols) >= len(rows):  # the larger minibatch estimates the statistics: the smaller may miss a class
-                members = replaced(state.members, axis, state.members[axis].take(cols))
+            if by_cols[table.number]:
+                members = _taken(state, axis, cols)
                 strip, view, share = by_col, own, len(cols) / len(everything[axis])
         blocks = state.blocks[table.number]
         found.append(Seen(strip.block_stats(members, view), share))
@@ -111,18 +108,23 @@ def _step(problem: Problem, state: State, batch: list[np.ndarray], rate: float) 
     return state, found
 
 
+def _taken(state: State, axis: int, lines: np.ndarray) -> tuple[Members, ...]:
+    return replaced(state.members, axis, state.members[axis].take(lines))
+
+
 def _pooled(problem: Problem, state: State, seen: list[list[Seen]]) -> State:
-    """Theta from all minibatches of an epoch. They cover each line once, so their noise cancels."""
+    """Theta from an epoch's first minibatches that cover each line once, so that their noise cancels."""
     for table, own in zip(problem.tables, zip(*seen, strict=True), strict=True):
-        stats = torch.stack([one.stats for one in own]).sum(0) / sum(one.share for one in own)
+        once = int(np.searchsorted(np.cumsum([one.share for one in own]), 1 - 1e-9)) + 1
+        stats = torch.stack([one.stats for one in own[:once]]).sum(0)
         state = state.with_blocks(table.number, table.blocks(stats, state.blocks[table.number]))
     return state
 
 
 def _update(strip: Problem, axis: int, lines: np.ndarray, state: State, views: list[View], rate: float) -> State:
     """Write the best members of these lines into the state, and move pi towards its best."""
-    own, fresh = state.axes[axis], cavi.update_axis(strip, axis, state, views).members
-    for whole, part in zip((own.phi, *own.members.margins), (fresh.phi, *fresh.margins), strict=True):
+    own, (logits, margins) = state.axes[axis], cavi.class_logits(strip, axis, state, views)
+    for whole, part in zip((own.phi, *own.members.margins), (cavi.memberships(logits), *margins), strict=True):
         if whole is not None:
             whole[..., lines] = part
-    return state.with_axis(axis, own._replace(pi=own.pi.lerp(strip.axes[axis].state(own.members).pi, rate)))
+    return state.with_axis(axis, own._replace(pi=own.pi.lerp(strip.axes[axis].prior.update(own.phi, own.prior), rate)))

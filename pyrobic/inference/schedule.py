@@ -1,10 +1,13 @@
-"""When a stochastic method should take smaller steps, and when it has converged."""
+"""A stochastic method's minibatches, when it should take smaller steps, and when it has converged."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+
+import numpy as np
 
 from pyrobic.inference import cavi
 from pyrobic.meter import Meter
@@ -16,6 +19,22 @@ NOISE_SWEEPS, NOISE_SHARE = 8, 0.5
 
 LEAST_STALLS = 6
 """Where CAVI cannot judge a run, its ELBO must have stalled this many times."""
+
+
+def minibatches(size: int, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Endless sets of lines, every ``count`` of which hold each line once."""
+    while True:
+        yield from map(np.sort, np.array_split(rng.permutation(size), count))
+
+
+def tilings(shape: Sequence[int], counts: Sequence[int], rng: np.random.Generator) -> Iterator[list[np.ndarray]]:
+    """Endless submatrices, which cover all cells before any comes again. Most of their noise then cancels."""
+    sources = [minibatches(size, count, rng) for size, count in zip(shape, counts, strict=True)]
+    while True:
+        rows, *cols = ([next(source) for _ in range(count)] for source, count in zip(sources, counts, strict=True))
+        for shift in range(max(counts[1:])):
+            for at, lines in enumerate(rows):
+                yield [lines, *(own[(at + shift) % len(own)] for own in cols)]
 
 
 class Progress(Enum):

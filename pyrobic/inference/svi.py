@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from pyrobic.data.storage import ROWS
@@ -15,7 +16,7 @@ from pyrobic.inference import cavi
 from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
 from pyrobic.inference.elbo import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
-from pyrobic.inference.schedule import Progress, Watch
+from pyrobic.inference.schedule import Progress, Watch, tilings
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State
 from pyrobic.randomness import seeded
@@ -29,11 +30,14 @@ BATCH_TERMS = 500_000
 MAX_TERMS = 1 << 24
 """Such pairs in any step. A step at this size takes about 3 GB."""
 
-LOGIT_RATE, RATE = 0.5, 0.05
+LOGIT_RATE, RATE = 0.8, 0.1
 """The first step sizes: of the memberships' natural gradient, where 1 is CAVI's update, and Adam's for all else."""
 
 FIRST_LOGIT = -10.0
 """How far a logit may lie below its line's largest at the start, so that a few steps undo a wrong label."""
+
+EMPTY = 1e-6
+"""A class is empty if its memberships sum to less."""
 
 CHECK_STEPS = 12
 """Steps in the first rounds, at a full batch. After each round the full-data ELBO is evaluated."""
@@ -65,8 +69,8 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         name = "enumerated" if reason or quick or recipe.loss == "enumerated" else "factored"
         loss = FactoredELBO() if name == "factored" else TraceEnum_ELBO(max_plate_nesting=2)
         batch = _batch(model, recipe, name)
-        share = 1.0 if batch is None else batch[ROWS] * sum(batch[1:]) / math.prod(model.shape)
-        seen_share = 1.0 if batch is None else min(batch[axis] / shape[axis] for axis in problem.inferred)
+        counts = [math.ceil(size / own) for size, own in zip(shape, batch or shape, strict=True)]
+        tiles, cycle = tilings(shape, counts, np.random.default_rng(recipe.seed)), counts[ROWS] * max(counts[1:])
 
         def score() -> float:
             nonlocal state
@@ -76,16 +80,19 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             return value
 
         rate = recipe.step_size or RATE
-        shares = [own / size for own, size in zip(batch or shape, shape, strict=True)]
+        shares = [1 / count for count in counts]
         # A line's scores are as noisy as the share of its cells that a minibatch holds is small.
         cells = [min(shares[1:]) if axis == ROWS else shares[ROWS] for axis in problem.inferred]
         logit_rates = [min(1.0, rate * LOGIT_RATE / RATE) * own**0.5 for own in cells]
         optimiser = GuideOptimiser(guide, rate, logit_rates, [shares[axis] for axis in problem.inferred])
         svi = SVI(model, guide, optimiser, loss)
         trace = [problem.meter.observe(score)]
+        if recipe.max_iter and not extended:
+            optimiser.close(_unused(problem, state))
         if recipe.max_iter:
             optimiser.bound_logits(FIRST_LOGIT)
-        due = interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 / seen_share))
+        interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 * max(counts[axis] for axis in problem.inferred)))
+        due = _whole_cycles(interval, cycle if interval >= cycle else 1)
         tolerance = recipe.tol * sum(model.shape)
         estimated = extended or (problem.has_prior and not problem.conjugate)
         watch = Watch(max(tolerance, ESTIMATE_ERROR) if estimated and tolerance else tolerance)
@@ -93,9 +100,9 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         for step in range(1, recipe.max_iter + 1):
             # Pyro's checks are a fifth of a step. Code that may be the user's own always gets them.
             with nullcontext() if step == 1 or recipe.model or not problem.conjugate else validation_enabled(False):
-                svi.step(batch)
+                svi.step(batch and [torch.as_tensor(lines, device=problem.device) for lines in next(tiles)])
             if name == "enumerated":
-                problem.meter.count(2 * share)
+                problem.meter.count(2 / cycle)
             if step < min(due, recipe.max_iter) and not problem.meter.late():
                 continue
             optimiser.end_round()
@@ -107,9 +114,11 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
                 optimiser.slow_down(1 / PATIENCE)
                 interval = math.ceil(interval * PATIENCE)
                 progress = watch.by_trace() if extended else watch.by_cavi(problem, state)
+                if not extended:
+                    optimiser.close(_unused(problem, state))
             if progress is Progress.CONVERGED or problem.meter.late():
                 break
-            due += interval
+            due = _whole_cycles(due + interval, cycle if interval >= cycle else 1)
         converged = progress is Progress.CONVERGED
         if not extended:
             return Outcome(state, trace, converged, name)
@@ -120,6 +129,21 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     return Outcome(
         state, trace, converged, name, draws=draws, parameters=parameters, overrides=model.overrides(*CHANGEABLE)
     )
+
+
+def _unused(problem: Problem, state: State) -> list[torch.Tensor]:
+    """For each axis, the classes that are empty, and that no line would enter."""
+    unused = [state.axes[axis].phi.sum(-1) < EMPTY for axis in problem.inferred]
+    with problem.meter.paused():
+        for axis, own in zip(problem.inferred, unused, strict=True):
+            if own.any():
+                logits, _ = cavi.class_logits(problem, axis, state, problem.views(axis, state.members))
+                own &= cavi.memberships(logits).sum(-1) < EMPTY
+    return unused
+
+
+def _whole_cycles(steps: int, cycle: int) -> int:
+    return math.ceil(steps / cycle) * cycle
 
 
 def _move_baselines(model: Any, guide: Any, optimiser: Any) -> None:

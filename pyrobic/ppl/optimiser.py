@@ -9,6 +9,8 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
+from pyrobic.data.storage import ROWS
+from pyrobic.model.problem import side_of
 from pyrobic.model.table import Table
 from pyrobic.ppl.guide import MeanFieldGuide
 from pyrobic.ppl.model import attribute, axis_attribute
@@ -57,19 +59,26 @@ class Memberships:
     """Natural gradient steps on one axis's logits (lines, J).
 
     The plain gradient of a logit is proportional to its class's probability, so a line that is sure would never move.
+    So is that of the line's ``margins`` (..., J, lines) in that class, which Adam gets without this factor.
     """
 
-    def __init__(self, logits: Tensor, rate: float, share: float) -> None:
+    def __init__(self, logits: Tensor, margins: list[Tensor], rate: float, share: float) -> None:
         """``share`` is that of the lines in a minibatch, by which the loss is divided."""
-        self.logits, self.rate, self.share = logits, rate, share
+        self.logits, self.margins, self.rate, self.share = logits, margins, rate, share
+        self.closed = torch.zeros_like(logits[0], dtype=torch.bool)  # the classes that are kept empty
 
     def step(self) -> None:
+        phi = self.logits.softmax(-1)  # a known label's line has no gradient, and keeps its start
+        for margins in self.margins:
+            if margins.grad is not None:
+                margins.grad.div_(phi.T)
         if self.logits.grad is not None:
-            self.logits.sub_(self.logits.grad / self.logits.softmax(-1), alpha=self.rate * self.share)
+            self.logits.sub_(self.logits.grad / phi, alpha=self.rate * self.share)
         self.bound(LEAST_LOGIT)
 
     def bound(self, least: float) -> None:
-        self.logits.sub_(self.logits.amax(-1, keepdim=True)).clamp_min_(least)
+        self.logits.masked_fill_(self.closed, -torch.inf)
+        self.logits.sub_(self.logits.amax(-1, keepdim=True)).clamp_min_(least).masked_fill_(self.closed, LEAST_LOGIT)
 
 
 class GuideOptimiser(PyroOptim):
@@ -78,7 +87,15 @@ class GuideOptimiser(PyroOptim):
         super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
         problem, self.guide, self.n_steps = guide.model.problem, guide, 0
         logits = [getattr(guide, f"{axis_attribute('logits', problem, at)}_unconstrained") for at in problem.inferred]
-        self.memberships = list(map(Memberships, logits, logit_rates, shares))
+        margins = [
+            [
+                _margins(guide, table, side)
+                for table in problem.tables_on(axis)
+                if (side := side_of(axis)) in table.fitted_margins
+            ]
+            for axis in problem.inferred
+        ]
+        self.memberships = list(map(Memberships, logits, margins, logit_rates, shares))
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
         self.coordinates = [Coordinates(p, rate) for p in self.sums if p not in set(logits)]
         self.coordinates += [Coordinates(p, rate, p.new_tensor(direction)) for p, direction in _concentrations(guide)]
@@ -88,10 +105,10 @@ class GuideOptimiser(PyroOptim):
         for param in params:  # a draw from a very vague posterior can underflow, and then says nothing
             if param.grad is not None:
                 param.grad.nan_to_num_(0.0, 0.0, 0.0)
-        for one in self.coordinates:
-            one.step()
         for own in self.memberships:
             own.step()
+        for one in self.coordinates:
+            one.step()
         for parameter, total in self.sums.items():
             total += parameter
         self.n_steps += 1
@@ -104,6 +121,7 @@ class GuideOptimiser(PyroOptim):
             total.zero_()
         for one in self.coordinates:
             one.adapt()
+        self._forget_closed()
         self.n_steps = 0
 
     def slow_down(self, factor: float) -> None:
@@ -117,13 +135,35 @@ class GuideOptimiser(PyroOptim):
     def move_baselines(self, table: Table, side: int, move: Tensor) -> None:
         """Move each class's baseline (J,), in unconstrained units, from its blocks to its margins."""
         theta = getattr(*self.guide.holder(attribute("theta", table), "_unconstrained"))
-        getattr(self.guide, attribute(f"margin{side + 1}", table) + "_unconstrained")[0] += move[:, None]
+        _margins(self.guide, table, side)[0] += move[:, None]
         theta.view(*theta.shape[:2], -1)[..., 0] += table.estimator.baseline_direction * move.unsqueeze(1 - side)
+
+    def close(self, classes: list[Tensor]) -> None:
+        """Keep these classes of each axis empty. Under a vague prior, their gradients are nothing but noise."""
+        for own, closed in zip(self.memberships, classes, strict=True):
+            own.closed = closed
+
+    @torch.no_grad()
+    def _forget_closed(self) -> None:
+        """The best posterior of a block without cells is its prior."""
+        problem = self.guide.model.problem
+        empty = {axis: own.closed for axis, own in zip(problem.inferred, self.memberships, strict=True)}
+        for table in problem.tables if problem.has_prior and any(own.any() for own in empty.values()) else ():
+            holder = self.guide.holder(attribute("theta", table))
+            params = getattr(*holder).clone()
+            params[empty[ROWS][:, None].expand(params.shape[:2]) | empty.get(table.number + 1, False)] = (
+                params.new_tensor(table.family.posterior.prior_params)
+            )
+            setattr(*holder, params)
 
     @torch.no_grad()
     def bound_logits(self, least: float) -> None:
         for own in self.memberships:
             own.bound(least)
+
+
+def _margins(guide: MeanFieldGuide, table: Table, side: int) -> Tensor:
+    return getattr(guide, attribute(f"margin{side + 1}", table) + "_unconstrained")
 
 
 def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
