@@ -34,6 +34,9 @@ def bicluster(
     table_key: str | None = None,
     obsm: Sequence[str] | str = (),
     exposure: Any = None,
+    batch_key: str | None = None,
+    obs_covariates: Sequence[str] | str = (),
+    var_covariates: Sequence[str] | str = (),
     unlisted: Any = None,
     n_groups: Any = None,
     key_added: str = "bicluster",
@@ -58,6 +61,11 @@ def bicluster(
         Entries of ``adata.obsm``, such as proteins, to fit as further tables. The main one is then called ``"X"``.
     exposure
         The name of a column of ``adata.obs`` or of a layer, or numbers for the fitted matrix as in ``pyrobic.fit``.
+    batch_key
+        The column of ``adata.obs`` that holds each observation's batch: ``row_batches`` in ``pyrobic.fit``.
+    obs_covariates, var_covariates
+        Columns of ``adata.obs`` and of ``adata.var`` that predict the classes: its ``row_covariates`` and
+        ``col_covariates``.
     n_groups
         The number of groups of observations, or a pair for observations and variables. It is cut down to the number
         of classes. By default, the suggested ones.
@@ -76,6 +84,13 @@ def bicluster(
     kept = _kept_variables(adata, mask_var)
     if isinstance(exposure, str):
         exposure = _named_exposure(adata, exposure, kept)
+    options |= _annotations(adata, "obs", batch_key or (), "batch_key", "row_batches", options)
+    options |= _annotations(adata, "obs", obs_covariates, "obs_covariates", "row_covariates", options)
+    options |= _annotations(adata, "var", var_covariates, "var_covariates", "col_covariates", options)
+    if len(var_covariates) and len(obsm):  # only the variables have covariates
+        options["col_covariates"] = dict.fromkeys(
+            _groups(adata, table_key, kept) if table_key else ["X"], options["col_covariates"]
+        )
     matrix, variables = _matrix(adata, layer, kept), np.flatnonzero(kept)
     groups = {"X": np.arange(len(variables))} if table_key is None else _groups(adata, table_key, kept)
     tables: dict[str, Any] = {}
@@ -132,6 +147,18 @@ def _check(adata: Any, key: Any) -> None:
         raise ValueError(f"adata must be an AnnData, not {type(adata).__name__}: for a matrix, use pyrobic.fit")
     if not isinstance(key, str) or not key or "/" in key:  # HDF5 reads a slash as a folder
         raise ValueError(f"key_added must be a name without a slash, not {key!r}")
+
+
+def _annotations(
+    adata: AnnData, table: str, keys: Sequence[str] | str, argument: str, option: str, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The ``option`` of ``pyrobic.fit`` for these columns of ``obs`` or ``var``."""
+    frame, keys = getattr(adata, table), [keys] if isinstance(keys, str) else list(keys)
+    if absent := [key for key in keys if key not in frame]:
+        raise ValueError(f"{argument}: adata.{table} has no column {absent[0]!r}, only {list(frame)}")
+    if keys and options.get(option) is not None:
+        raise ValueError(f"{argument} and {option} say the same thing: give only one")
+    return {option: frame[keys]} if keys else {}
 
 
 def _kept_variables(adata: AnnData, mask: Any) -> np.ndarray:
@@ -212,6 +239,7 @@ def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, n
             "parameter_names": np.array(part.family.parameter_names, object),
             "theta": part.theta,
             "pi2": part.pi2,
+            **_present(part, "cutpoints", "col_coefficients"),
             **(
                 {"col_names": np.array([*map(str, part.col_names)], object), "col_labels": part.col_labels}
                 if result.several
@@ -223,7 +251,7 @@ def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, n
     found: dict[str, Any] = {"params": {}, "tables": tables} if result.several else tables.popitem()[1]
     found["params"] |= {"method": result.method, "seed": result.record.recipe.seed}
     found["n_classes"] = np.array(result.n_classes)
-    found |= {"n_groups": np.array(result.n_groups), "row_tree": result.row_tree}
+    found |= {"n_groups": np.array(result.n_groups), "row_tree": result.row_tree} | _present(result, "row_coefficients")
     if result.has_data:
         markers = result.markers()
         words = markers.columns.intersection(["group", "name", "level", "table"])
@@ -231,6 +259,10 @@ def _store(adata: AnnData, result: Fit, key: str, positions: tuple[np.ndarray, n
     for stale in (f"{key}_colors", f"{key}_group_colors", f"dendrogram_{key}", f"dendrogram_{key}_group"):
         adata.uns.pop(stale, None)  # what scanpy derived from earlier labels
     adata.uns[key] = found | {name: getattr(result, name) for name in ("pi1", "pi2", "elbo", "icl", "converged")}
+
+
+def _present(result: Any, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(result, name)) is not None}
 
 
 def _text(value: Any) -> str:

@@ -22,11 +22,11 @@ from pyrobic.model.column_families import with_levels
 from pyrobic.model.dataset import as_dataset
 from pyrobic.model.problem import Problem
 from pyrobic.results.record import make_record
-from pyrobic.results.summary import unconverged
+from pyrobic.results.summary import confounded, unconverged
 
 
 class FitWarning(UserWarning):
-    """A fit stopped before it converged."""
+    """A fit stopped before it converged, or cannot tell a batch from a class."""
 
 
 def fit(
@@ -73,9 +73,10 @@ def fit(
         An array, tensor, data frame, sparse matrix, ``DataArray``, ``AnnData``, Dask array or ``Data``. NaN, a null
         or a mask means missing. Or a dict of such *tables*, whose rows are matched by name.
     family
-        ``"bernoulli"``, ``"poisson"``, ``"poisson_process"``, ``"categorical"``, ``"gaussian"``,
-        ``"negative_binomial"``, or a ``Family``. ``"mixed"`` takes each column's family from its type. A dict gives
-        families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for all the others.
+        ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negative_binomial"``, ``"poisson_process"``,
+        ``"categorical"``, ``"ordinal"``, ``"gaussian"``, or a ``Family``. ``"mixed"`` takes each column's family from
+        its type. A dict gives families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for
+        all the others.
     n_classes
         ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50, unless more are
         clear-cut). None chooses both.
@@ -84,10 +85,19 @@ def fit(
     method
         ``"cavi"``, ``"svi"`` (Pyro), ``"natural"`` (stochastic natural gradient) or ``"gibbs"``.
     exposure
-        For counts: a matrix, or anything that broadcasts to one. A DataFrame or Series is matched by name.
+        For counts, or a binomial's trials: a matrix, or anything that broadcasts to one. A DataFrame or Series is
+        matched by name.
     margins
-        ``"rows"``, ``"cols"`` or ``"both"``: take out overall levels, as factors for counts and as offsets for
-        Gaussian data, so that classes reflect patterns and not totals.
+        ``"rows"``, ``"cols"`` or ``"both"``: take out each line's overall level, so that classes reflect patterns and
+        not totals. A margin is a factor for counts, an offset for Gaussian data, and an offset on the logit scale for
+        Bernoulli, binomial and ordinal data.
+    levels
+        For the ordinal family, a list of the levels from the lowest to the highest. Numbers and ordered categoricals
+        need none.
+    row_batches
+        A label for each row. Each batch then has column margins of its own. A Series is matched by name.
+    row_covariates, col_covariates
+        A frame with a line for each row, or for each column, that predicts its class. It is matched by name.
     unlisted
         Whether the absent cells of sparse data are ``"zero"`` (the default) or ``"missing"``.
     prior
@@ -192,6 +202,8 @@ def fit(
         result = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
     if not result.converged and recipe.max_iter and recipe.tol and not outcome.cut_short:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
+    for note in confounded(result):
+        warnings.warn(note, FitWarning, stacklevel=2)
     return result
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pyrobic.api.arguments import whole
 from pyrobic.data.containers import as_floats
 from pyrobic.data.exposure import refuse_vector_on_square
 from pyrobic.families.base import BaseFamily
+from pyrobic.families.ordinal import Ordinal
 from pyrobic.families.registry import get_family
 from pyrobic.limits import MAX_STORED, check_shape
 from pyrobic.randomness import checked_seed, seeded
@@ -27,7 +28,7 @@ class Simulation:
     Attributes
     ----------
     y
-        The matrix, with NaN for missing cells. Categorical levels are numbered from 0.
+        The matrix, with NaN for missing cells. Categorical and ordinal levels are numbered from 0.
     row_labels, col_labels
         The true classes.
     """
@@ -47,6 +48,9 @@ def simulate(
     seed: int = 0,
     *,
     exposure: Any = None,
+    cutpoints: Any = None,
+    row_margins: Any = None,
+    col_margins: Any = None,
 ) -> Simulation:
     """Draw a matrix from the model.
 
@@ -59,13 +63,19 @@ def simulate(
     shape
         The numbers of rows and columns.
     pi1, pi2
-        The probabilities of the row and column classes. By default they are equal.
+        The probabilities of the row and column classes. By default they are equal. A matrix has a line for each row
+        or column, as covariates would give.
     observed_rate
         The probability that a cell is observed.
     seed
         Seeds the draws.
     exposure
-        For counts: anything that broadcasts to ``shape``, except a vector if that is square.
+        For counts, or a binomial's trials: anything that broadcasts to ``shape``, except a vector if that is square.
+    cutpoints
+        For the ordinal family: rising numbers, one fewer than the levels.
+    row_margins, col_margins
+        A margin for each row, or for each column, as ``Fit`` has them. For batches, ``col_margins`` may hold a line of
+        them for each row.
     """
     family, rng = get_family(family), np.random.default_rng(checked_seed(seed))
     if np.shape(shape) != (2,):
@@ -76,19 +86,25 @@ def simulate(
         raise ValueError(f"shape {shape} has more cells than the limit of {MAX_STORED:,}")
     if not 0 < observed_rate <= 1:
         raise ValueError(f"observed_rate must lie above 0 and at most at 1, not {observed_rate!r}")
+    family = _with_cutpoints(family, cutpoints)
+    margins = _margins(family, shape, row_margins, col_margins)
     blocks = _checked_theta(family, torch.tensor(as_floats(theta, "theta").copy()))
     rows, cols = (
-        rng.choice(count, size, p=_proportions(pi, count, name))
+        _classes(pi, count, size, name, rng)
         for pi, count, size, name in zip((pi1, pi2), blocks.shape[:2], shape, ("pi1", "pi2"), strict=True)
     )
     if exposure is not None:
         exposure = _exposure(exposure, family, shape)
+    family = family.forms()[-1] if margins and family.margin == "logit" else family
     y, step = np.empty(shape), max(1, CHUNK // shape[1])
     with seeded(seed):
         for start in range(0, shape[0], step):
             span = slice(start, start + step)
             t = None if exposure is None else torch.tensor(exposure[span])
-            y[span] = family.likelihood(blocks[rows[span]][:, cols], t).sample().numpy()
+            cells = blocks[rows[span]][:, cols]
+            for own in margins:
+                cells, t = family.with_margin(cells, t, torch.tensor(own[span]))
+            y[span] = family.likelihood(cells, t).sample().numpy()
             if observed_rate < 1:
                 y[span][rng.random(y[span].shape) >= observed_rate] = np.nan
     return Simulation(y, rows, cols)
@@ -97,7 +113,7 @@ def simulate(
 def _checked_theta(family: BaseFamily, blocks: torch.Tensor) -> torch.Tensor:
     """Raises unless theta has the layout and the range of the family. It sets the number of categorical levels."""
     event_shape: tuple[Any, ...] = family.event_shape
-    if family.levels == []:
+    if family.finds_levels and family.theta_by_level:
         event_shape = (blocks.shape[-1] if blocks.ndim == 3 else "levels",)
     if blocks.ndim < 2 or blocks.shape[2:] != event_shape or not blocks.numel():
         layout = ", ".join(["J1", "J2", *map(str, event_shape)])
@@ -111,11 +127,43 @@ def _checked_theta(family: BaseFamily, blocks: torch.Tensor) -> torch.Tensor:
     return blocks
 
 
-def _proportions(pi: Any, count: int, name: str) -> np.ndarray:
+def _classes(pi: Any, count: int, size: int, name: str, rng: np.random.Generator) -> np.ndarray:
     pi = np.full(count, 1 / count) if pi is None else as_floats(pi, name)
-    if pi.shape != (count,) or not (pi >= 0).all() or not abs(pi.sum() - 1) < 1e-6:
+    if pi.shape not in ((count,), (size, count)) or not (pi >= 0).all() or not (abs(pi.sum(-1) - 1) < 1e-6).all():
         raise ValueError(f"{name} must hold {count} probabilities that sum to 1, one for each class of theta")
-    return pi / pi.sum()
+    pi = pi / pi.sum(-1, keepdims=True)
+    return rng.choice(count, size, p=pi) if pi.ndim == 1 else rng.multinomial(1, pi).argmax(1)
+
+
+def _with_cutpoints(family: BaseFamily, cutpoints: Any) -> BaseFamily:
+    if not isinstance(family, Ordinal):
+        if cutpoints is not None:
+            raise ValueError(f"cutpoints belong to the ordinal family, not to the {family.name} family")
+        return family
+    given = np.array(family.cutpoints) if cutpoints is None else as_floats(cutpoints, "cutpoints")
+    if given.ndim != 1 or not len(given) or not np.isfinite(given).all() or (np.diff(given) <= 0).any():
+        raise ValueError("the ordinal family needs cutpoints=, a list of rising numbers, one fewer than the levels")
+    return replace(family, cutpoints=given.tolist())
+
+
+def _margins(family: BaseFamily, shape: tuple[int, int], *by_side: Any) -> list[np.ndarray]:
+    """Those that were given, for every cell."""
+    found = []
+    for side, (name, given) in enumerate(zip(("row_margins", "col_margins"), by_side, strict=True)):
+        if given is None:
+            continue
+        values, factors = as_floats(given, name), str(family.margin).endswith("factor")
+        if family.margin is None:
+            raise ValueError(f"{name} do not apply to the {family.name} family")
+        if (
+            values.shape not in ((shape[side],), shape)
+            or not np.isfinite(values).all()
+            or (factors and values.min() <= 0)
+        ):
+            kind = "positive factors" if factors else "finite offsets"
+            raise ValueError(f"{name} must hold {shape[side]} {kind}, or a matrix of them of shape {shape}")
+        found.append(np.broadcast_to(values if side or values.ndim == 2 else values[:, None], shape))
+    return found
 
 
 def _exposure(exposure: Any, family: Any, shape: tuple[int, int]) -> np.ndarray:

@@ -15,7 +15,7 @@ from pyrobic.api.fitting import fit
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import scattered_tables
 from pyrobic.families.predictive import log_probability, recorded_step
-from pyrobic.model.column_families import is_mixed
+from pyrobic.model.column_families import has_ordinal, is_mixed, with_levels
 from pyrobic.model.counts import count_ranges
 from pyrobic.model.dataset import Dataset, Source, as_dataset, standardised
 from pyrobic.model.options import in_table
@@ -79,7 +79,12 @@ def cross_validate(
     families = list(family) if isinstance(family, list | tuple) else [family]
     if not families:
         raise ValueError("family is an empty list")
-    datasets = [_bound(as_dataset(data, one, exposure, unlisted)) for one in families]
+    levels = options.pop("levels", None)
+    ordinal = [has_ordinal(one) for one in families]
+    ordered = [
+        with_levels(one, levels) if own or not any(ordinal) else one for one, own in zip(families, ordinal, strict=True)
+    ]
+    datasets = [_bound(as_dataset(data, one, exposure, unlisted)) for one in ordered]
     counts = _candidate_counts(n_classes, datasets)
     held_out = _held_out(datasets[0], whole("folds", folds, 2), whole("cells", cells, 2), checked_seed(seed))
     candidates, steps = list(itertools.product(range(len(families)), counts)), _steps(datasets, held_out)

@@ -48,6 +48,13 @@ def refuse_missing(frame: pd.DataFrame, data: Labelled, side: int, argument: str
         )
 
 
+def as_text(labels: Any) -> np.ndarray:
+    """Labels as text, in which 2 and 2.0 are the same."""
+    codes, found = pd.factorize(np.asarray(labels, object))
+    whole = (int(one) if isinstance(one, float) and one.is_integer() else one for one in found)
+    return np.array([*map(str, whole)], object)[codes]
+
+
 def _some(names: pd.Index, line: str) -> str:
     listed = ", ".join(map(repr, names[:NAMED].tolist())) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
     return f"the {line}{'s' * (len(names) > 1)} {listed}"

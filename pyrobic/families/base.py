@@ -199,6 +199,10 @@ class BaseFamily(Bound, ABC):
         """The part of theta (J1, J2, ...) on which margins act, on their scale."""
         return theta.reshape(*theta.shape[:2], -1)[..., 0]
 
+    def on_values(self, margins: Tensor) -> Tensor:
+        """The factor or the offset that these margins give the mean of a typical cell."""
+        return margins
+
     def observations(self, y: np.ndarray) -> Tensor:
         """Stored cells as values of the family's distributions, with missing ones at some valid value."""
         return torch.as_tensor(np.nan_to_num(y, nan=self.statistics.neutral), dtype=torch.float64)

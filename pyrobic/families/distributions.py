@@ -186,6 +186,14 @@ class Laplace(dist.TransformedDistribution):
         return Laplace(self.loc.expand(*batch_shape, -1), self.root.expand(*batch_shape, -1, -1), self._support)
 
 
+class Coefficients(dist.TransformedDistribution):
+    """A matrix (classes, terms) whose entries are jointly normal. ``params`` are laid out as in ``ModeAndRoot``."""
+
+    def __init__(self, params: Tensor, n_terms: int) -> None:
+        matrix = transforms.ReshapeTransform(params.shape[-2:-1], torch.Size([params.shape[-2] // n_terms, n_terms]))
+        super().__init__(dist.MultivariateNormal(params[..., 0], scale_tril=params[..., 1:]), [matrix])
+
+
 class ModeAndRoot(constraints.Constraint):
     """The arguments of ``Laplace`` side by side, (P, 1 + P)."""
 

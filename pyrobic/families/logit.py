@@ -82,6 +82,9 @@ class Logit(Smooth):
     def baseline_weights(self, theta: Tensor) -> Tensor:
         return 4 * theta * (1 - theta)
 
+    def on_values(self, margins: Tensor) -> Tensor:
+        return (self.origin[0] + margins).sigmoid() - margins.new_tensor(self.origin[0]).sigmoid()
+
     def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         return theta, self.baseline_of(theta)
 

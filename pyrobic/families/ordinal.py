@@ -165,6 +165,17 @@ class Ordinal(Smooth, Categorical):  # type: ignore[misc]
     def differs(self, other: Any, tolerance: float) -> bool:
         return bool(abs(np.subtract(self.cutpoints, other.cutpoints)).max() > tolerance)
 
+    @property
+    def values(self) -> list[float]:
+        """A number for each level: itself, if all are numbers that rise, and otherwise its rank from 1."""
+        rising = self.levels == self.level_codes == sorted(self.level_codes)
+        return self.level_codes if rising else [float(rank) for rank in range(1, len(self.levels) + 1)]
+
+    def on_values(self, margins: Tensor) -> Tensor:
+        typical = margins.new_tensor([self.origin[0], 1.0])
+        change = self.probabilities(self.with_margin(typical, None, margins)[0]) - self.probabilities(typical)
+        return change @ margins.new_tensor(self.values)
+
     def departures(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         return (probabilities := self.probabilities(theta)), probabilities.clamp_min(1e-6).log()
 

@@ -128,7 +128,9 @@ class Smooth(Unconstrained):
     def covering(self, ends: Sequence[tuple[float, float]], weights: Sequence[float]) -> Self:
         """The family with series that cover these offsets of each side, for lines of these ``line_weights``."""
         errors = [LINE_ERROR / max(weight, 100.0) for weight in weights]
-        rows, cols = (chebyshev.span_for(*own, self.strip, error, self.growth) for own, error in zip(ends, errors, strict=True))
+        rows, cols = (
+            chebyshev.span_for(*own, self.strip, error, self.growth) for own, error in zip(ends, errors, strict=True)
+        )
         low, high = map(sum, zip(*ends, strict=True))
         whole = chebyshev.span_for(low, high, self.strip, min(errors), self.growth, 2 * chebyshev.MOST_TERMS)
         if 1 in (rows.terms, cols.terms):

@@ -57,7 +57,13 @@ def read_guide(model: Any, guide: Any) -> State:
     problem, blocks = model.problem, []
     axes: list[AxisState] = [axis.state(own) for axis, own in zip(problem.axes, guide.members(), strict=True)]
     for axis in problem.inferred:
-        axes[axis] = axes[axis]._replace(pi=getattr(*guide.holder(axis_attribute("pi", problem, axis))).clone())
+        regression = problem.axes[axis].regression
+        fitted = getattr(*guide.holder(axis_attribute(problem.axes[axis].site, problem, axis))).clone()
+        if regression is None:
+            axes[axis] = axes[axis]._replace(pi=fitted)
+        else:
+            mode = fitted[:, 0].reshape(len(axes[axis].pi), -1) if problem.has_prior else fitted
+            axes[axis] = axes[axis]._replace(regression=regression.params_at(mode))
     for table in problem.tables:
         params = table.estimator.clamp(getattr(*guide.holder(attribute("theta", table)))).clone()
         eta = table.estimator.eta(params)

@@ -76,6 +76,11 @@ class Axis:
         return replace(self, known=known, regression=self.regression and self.regression.to("cpu"))
 
     @property
+    def site(self) -> str:
+        """What the Pyro site of its class probabilities is called after."""
+        return "pi" if self.regression is None else "beta"
+
+    @property
     def n_terms(self) -> int:
         """The parameters that each further class adds to the class probabilities."""
         return 1 if self.regression is None else self.regression.design.shape[1]

@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrobic.data.beside import aligned, refuse_missing
+from pyrobic.data.beside import aligned, as_text, refuse_missing
 from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS, Products
 from pyrobic.limits import MAX_LEVELS
@@ -46,13 +46,14 @@ def batch_labels(given: Any, data: Data, argument: str, names: pd.Index | None =
     refuse_missing(frame, data, ROWS, argument)
     labels = frame.iloc[:, 0].to_numpy()
     if names is None:
-        names = pd.Index(sorted(pd.unique(labels), key=lambda name: (str(type(name)), name)), name="batch")
+        distinct = pd.Series(labels).groupby(as_text(labels)).first()
+        names = pd.Index(sorted(distinct, key=lambda name: (str(type(name)), name)), name="batch")
         if len(names) > min(MAX_LEVELS, max(len(labels) / 2, 1)):
             raise ValueError(
                 f"{argument} has {len(names):,} different labels for {len(labels):,} rows: a batch must hold "
                 f"several rows, and there may be at most {MAX_LEVELS:,} batches"
             )
-    numbers = names.astype(str).get_indexer(pd.Index(labels).astype(str))
+    numbers = pd.Index(as_text(names)).get_indexer(as_text(labels))
     if (numbers < 0).any():
         raise ValueError(
             f"{argument} holds {labels[numbers < 0][0]!r}, but the fit knows the effects of {list(names[:12])} only: "
@@ -87,6 +88,16 @@ class BatchedProducts:
         if side == COLS:
             return sum(self._of_columns(weights), weights.new_zeros(()))
         return self.joined([self._of_rows(part, weights) for part in self.parts])
+
+    def of_complete_counts(self, side: int, phi: Tensor, factors: Tensor | None) -> Tensor:
+        """A view's ``reduced``, for counts without exposure or missing cell, whose weights need no product."""
+        counts = replace(self, margins=None)(side, phi.flatten(0, -2))[:, 1].unflatten(0, phi.shape[:-1])
+        sizes = phi if factors is None else phi * factors[..., 0, :, :]
+        labels, effects = self.batches.labels, self.batches.effects
+        if side == ROWS:
+            return torch.stack([(sizes @ effects.T)[..., labels], counts], -2)
+        by_batch = sizes.new_zeros(*sizes.shape[:-1], len(effects)).index_add_(-1, labels, sizes)
+        return torch.stack([by_batch @ effects, counts], -2)
 
     def joined(self, by_part: list[Tensor]) -> Tensor:
         """Values for the rows of each part, as one array for all rows."""

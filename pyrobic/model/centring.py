@@ -43,6 +43,13 @@ class Centring:
             stats = facing(side, margins.moved(facing(side, stats), baseline / margins.prior.unit))
         return stats
 
+    def baseline_stats(self, stats: Tensor) -> Tensor:
+        """For counts, each block's expected weight under the centred margins, and its count."""
+        weights, counts = self.family.point.baseline_stats(stats).unbind(-1)
+        for side, (_, baseline) in self.moves.items():
+            weights = weights * baseline.unsqueeze(1 - side)
+        return torch.stack([weights, counts], -1)
+
 
 def find_centring(table: TableModel, state: State, theta: Tensor) -> Centring:
     """The baselines of the classes, from the model with margins and one block, fitted to the table of blocks."""

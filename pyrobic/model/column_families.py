@@ -31,12 +31,17 @@ def with_levels(family: Any, levels: Any) -> Any:
         return family
     if isinstance(levels, str | Set | Mapping) or np.ndim(levels) != 1:
         raise ValueError(f"levels must be a list, from the lowest level to the highest, not {levels!r}")
-    ordinal = Ordinal(order=pd.Index(levels).tolist())
-    given = family if isinstance(family, Mapping) else {OTHERS: family}
-    chosen = {key: ordinal for key, own in given.items() if isinstance(own, str) and own.lower() == ordinal.name}
-    if not chosen:
+    if not has_ordinal(family):
         raise ValueError("levels gives the order of the ordinal family's levels, but family does not name 'ordinal'")
-    return {**family, **chosen} if isinstance(family, Mapping) else ordinal
+    if isinstance(family, Mapping):
+        return {key: with_levels(own, levels) if has_ordinal(own) else own for key, own in family.items()}
+    return Ordinal(order=pd.Index(levels).tolist())
+
+
+def has_ordinal(family: Any) -> bool:
+    if isinstance(family, Mapping):
+        return any(map(has_ordinal, family.values()))
+    return isinstance(family, str) and family.lower() == Ordinal.name
 
 
 def column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily], np.ndarray]:

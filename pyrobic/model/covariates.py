@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.beside import aligned, refuse_missing
+from pyrobic.data.beside import aligned, as_text, refuse_missing
 from pyrobic.data.labelled import Labelled
 
 MOST_TERMS = 100
@@ -65,7 +65,7 @@ class Encoding:
     def _values(self, frame: pd.DataFrame, argument: str) -> np.ndarray:
         columns = [np.empty((len(frame), 0))]
         for name, levels in self.levels.items():
-            own = pd.to_numeric(frame[name], errors="coerce") if levels is None else frame[name].astype(str)
+            own = pd.to_numeric(frame[name], errors="coerce") if levels is None else pd.Series(as_text(frame[name]), frame.index)
             if (unknown := own.isna() if levels is None else ~own.isin(levels)).any():
                 known = "numbers" if levels is None else f"the levels {levels}"
                 raise ValueError(f"{argument} holds {frame[name][unknown].iloc[0]!r} as {name!r}, which had {known}")
@@ -98,7 +98,7 @@ def _levels(column: pd.Series, argument: str) -> list[str] | None:
     if column.dtype.kind != "O":
         raise ValueError(f"in {argument}, {column.name!r} holds {column.dtype}: turn it into numbers or categories")
     declared = isinstance(column.dtype, pd.CategoricalDtype)
-    levels = column.cat.remove_unused_categories().cat.categories if declared else np.unique(column.astype(str))
+    levels = column.cat.remove_unused_categories().cat.categories if declared else np.unique(as_text(column))
     if len(levels) == 1:
         raise ValueError(f"in {argument}, {column.name!r} is constant: leave it out")
-    return list(map(str, levels))
+    return as_text(levels).tolist()

@@ -112,7 +112,8 @@ def _width(
 
 def _precision(estimates: Tensor, information: Tensor, weights: Tensor) -> float:
     """The precision of true values about 0 that makes these estimates likeliest, by Fisher scoring."""
-    kept = weights > 1e-3
+    if not (kept := weights > 1e-3).any():
+        return MAX_PRECISION
     squares, information, weights = estimates[kept].square(), information[kept], weights[kept]
     least = max(0.01 * float(weights.sum() / (weights @ information)), 1 / MAX_PRECISION)  # then nothing is lost
     variance = max(float((weights * information) @ squares / (weights @ information)), least)
@@ -138,12 +139,30 @@ def _batch_effects(table: Table, state: State) -> tuple[Tensor, Tensor, float]:
             torch.stack([(phi * information * (estimates - prior.neutral)).sum(0), (phi * information).sum(0)])
         )
     totals, information = torch.stack(found, 1)
-    precision = _precision(totals / information, information, 1.0 * (information > 1e-3))
+    precision = _precision(totals / information, information, (information > 1e-3).double())
     effects = prior.neutral + totals / (information + precision)
     average = (effects * (information + 1e-9)).sum(0) / (information + 1e-9).sum(0)
     effects = prior.relative(effects, average)
     change = prior.relative(effects, batches.effects) - prior.neutral
     return effects, average, float((information * (effects if prior.neutral else 1.0) * change**2).mean()) / 2
+
+
+def without_class_effects(table: Table, state: State) -> Table:
+    """The table once each batch's effects average to nothing within each column class."""
+    if table.batches is None:
+        return table
+    prior, phi = table.fitted_margins[COLS].prior, table.lines(state.members, COLS)[0]
+    means = table.batches.effects @ phi.T / phi.sum(1).clamp_min(1e-100) @ phi
+    batches = replace(table.batches, effects=prior.relative(table.batches.effects, means))
+    return spanning(table.with_shared(replace(table, batches=batches)))
+
+
+def log_prior_of_effects(table: Table) -> float:
+    """Up to a constant, under the normal distribution that suits them best. In each column, one is not free."""
+    if table.batches is None:
+        return 0.0
+    effects = table.fitted_margins[COLS].prior.unconstrained(table.batches.effects)
+    return -(effects.numel() - effects.shape[1]) * math.log(float(effects.square().mean()) + 1e-12) / 2
 
 
 def from_single_block(table: Table) -> Table:

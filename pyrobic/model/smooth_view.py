@@ -4,8 +4,8 @@ A line's *offset* is its margin plus any part that is known, from an exposure or
 the product with one weight for each class and each Chebyshev polynomial of their offsets. In each class, a line's
 log-likelihood is then a polynomial in its own offset, under which its margin is summed out.
 
-Shapes: J classes and P polynomials on this side, L classes and Q polynomials on the other, S varying statistics. A column
-has an offset in each of B batches, so its sums are kept apart by batch.
+Shapes: J classes and P polynomials on this side, L classes and Q polynomials on the other, S varying statistics. A
+column has an offset in each of B batches, so its sums are kept apart by batch.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ class SmoothView(View):
         return self.table.line_totals[self.side][0]
 
     def _gains(self, eta: Tensor) -> tuple[Tensor, Tensor | float]:
-        """What multiplies each polynomial of each line's offset, (..., J, P, B, lines), and what does not depend on it."""
+        """What multiplies each polynomial of each line's offset, (..., J, P, B, lines), and the constant rest."""
         by_term, fixed = self.family.by_term(eta)
         mixed = (self.mixing.flatten(0, 1) @ by_term).unflatten(-2, self.mixing.shape[:2])  # (..., J, L, P, Q, S)
         gains = self._dot(mixed.transpose(-4, -3).flatten(-5, -4))

@@ -155,12 +155,15 @@ class Table(TableModel):
         product = partial(self.product, side)
         if not self._equal_weights:
             return View(side, self.margins[side], self.margins[1 - side].reduce(weights, margins, product))
+        if isinstance(self.products, BatchedProducts):
+            self.meter.count(self.share)
+            return View(side, self.margins[side], self.products.of_complete_counts(side, weights, margins))
         counts = Margins().reduce(weights, None, product)[..., 1, :]
         return FactorView(side, self.margins[side], counts, line_dot(weights, margins[..., 0, :, :]))
 
     @cached_property
     def _equal_weights(self) -> bool:
-        factors = self.family.margin == "factor" and len(self.fitted_margins) == 2 and self.batches is None
+        factors = self.family.margin == "factor" and (len(self.fitted_margins) == 2 or self.batches is not None)
         return factors and self.data.exposure is None and self.data.n_observed == self.data.cells.size
 
     @cached_property

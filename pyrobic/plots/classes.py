@@ -6,9 +6,11 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pyrobic.data.names import name_text
 from pyrobic.data.storage import COLS, ROWS
+from pyrobic.families.smooth import Smooth
 from pyrobic.model.state import facing
 from pyrobic.plots.pages import number
 from pyrobic.results.estimates import Estimates
@@ -76,11 +78,18 @@ def _traits(fit: TableEstimates, side: int, first: int) -> list[list[Trait]]:
     """For each class, the blocks in which pooling it with the other classes would lose the most likelihood."""
     point, stats = fit.family.point, facing(side, fit.centring.stats(fit.blocks.stats))
     whole, sizes = stats.sum(0, keepdim=True), fit.class_sizes(side)
-    losses = (point.best_value(stats) + point.best_value(whole - stats) - point.best_value(whole)).numpy()
     theta = np.moveaxis(fit.theta.reshape(*fit.n_classes, -1), side, 0)
     weights = stats[..., :1].numpy() * (sizes > 0)[:, None, None]
     others = weights.sum(0) - weights
     rest = ((weights * theta).sum(0) - weights * theta) / np.where(others > 0, others, np.nan)
+    if isinstance(fit.family, Smooth):  # its statistics still hold the classes' baselines
+        cells = point.baseline_stats(stats)[..., 0]
+        (means, eta), (other_means, other_eta) = (
+            fit.family.departures(torch.tensor(own)) for own in (theta, np.where(others > 0, rest, theta))
+        )
+        losses = (cells * (1 - cells / cells.sum(0)) * ((means - other_means) * (eta - other_eta)).sum(-1) / 2).numpy()
+    else:
+        losses = (point.best_value(stats) + point.best_value(whole - stats) - point.best_value(whole)).numpy()
     told = (losses > EVIDENT) & (others[..., 0] > 0) & np.outer(sizes > 0, fit.class_sizes(1 - side) > 0)
     ranked = [[int(at) for at in np.argsort(-losses[k]) if told[k, at]][:TRAITS] for k in range(len(sizes))]
     columns = fit.index(COLS) if side == ROWS and fit.model.each else None
@@ -101,7 +110,7 @@ def _traits(fit: TableEstimates, side: int, first: int) -> list[list[Trait]]:
 def _contrast(fit: TableEstimates, own: np.ndarray, rest: np.ndarray) -> tuple[bool, str]:
     """Whether a block is higher than the rest, and how it differs in words."""
     names = fit.family.parameter_names
-    if fit.levels is not None:
+    if fit.family.theta_by_level:
         c = int((own - rest).argmax())
         return True, f"level {names[c]} in {own[c]:.0%} of cells, against {rest[c]:.0%}"
     parts = [f"{name} {number(a)} against {number(b)}" for name, a, b in zip(names, own, rest, strict=True)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -72,18 +73,21 @@ def plot_markers(
 def _by_group(part: TableEstimates, side: int, members: np.ndarray, markers: pd.DataFrame) -> tuple[np.ndarray, ...]:
     """Each marker's mean in each group, without margins, and the share of cells that show it. Low ones are negated."""
     lines = [np.arange(part.shape[side]), markers["position"].to_numpy()][:: -1 if side else 1]
-    data = part.cells.take(*lines)
+    data = part.valued_cells.take(*lines)
     y = np.moveaxis(np.asarray(data.cells.dense(), np.float64), side, 0)
     t = 1.0 if data.exposure is None else np.moveaxis(data.exposure.dense(), side, 0)
     seen, margins = ~np.isnan(y), part.line_margins(side)
-    if part.levels is not None:
+    if part.family.theta_by_level and part.levels:
         y = 1.0 * (part.family.observations(y).numpy() == [part.levels.index(level) for level in markers["level"]])
-    elif margins is not None and part.family.margin == "offset":
-        y = y - margins[:, None]
-    elif margins is not None:
-        t = t * margins[:, None]
+    effects = [] if margins is None else [margins[:, None]]
+    effects += [
+        np.moveaxis(own.numpy(), side, 0) for own in part.model.batch_effects(*map(torch.tensor, np.ix_(*lines)))
+    ]
+    raw = y
+    for effect in map(part.on_values, effects):
+        y, t = (y, t * effect) if part.has_factors else (y - t * effect, t)
     y = np.where(seen, y, 0.0)
-    shown = y > (0.0 if part.family.takes_exposure else y.sum(0) / seen.sum(0))
+    shown = raw > 0 if _shows_nonzero(part) else y > y.sum(0) / seen.sum(0)
     low = markers["low"].to_numpy(bool)
     y, shown = np.where(low, -y, y), shown ^ low
     with np.errstate(invalid="ignore"):
@@ -93,7 +97,11 @@ def _by_group(part: TableEstimates, side: int, members: np.ndarray, markers: pd.
 
 
 def _size_meaning(part: TableEstimates) -> str:
-    return "with that level" if part.levels else "not zero" if part.family.discrete else "above average"
+    return "with that level" if part.family.theta_by_level else "not zero" if _shows_nonzero(part) else "above average"
+
+
+def _shows_nonzero(part: TableEstimates) -> bool:
+    return part.family.discrete and not part.family.reversible
 
 
 def _add_keys(ax: Axes, dots: Any, area: float, style: dict[str, Any], meaning: str) -> None:

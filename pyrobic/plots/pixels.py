@@ -73,7 +73,7 @@ class Pixels:
         for side, size in enumerate(fit.shape):
             each = side == COLS and fit.model.each
             labels = np.zeros(size, int) if each else fit.tree(side).leaves.argsort()[fit.labels(side)]
-            if size > most[side] and fit.family.takes_exposure and not resolution:
+            if size > most[side] and fit.has_factors and not resolution:
                 profile = self.data.profile()
                 enough = math.sqrt(profile.mean * profile.observed / PIXEL_COUNTS)
                 most[side] = int(np.clip(enough, BANDS / 5, most[side]))
@@ -90,13 +90,19 @@ class Pixels:
         """Each pixel's sum over its exposure, or over its number of observed cells."""
         ones = [np.ones(size) for size in self.data.shape]
         totals, factors = self._sums(lambda piece, *_: np.nan_to_num(piece.y)), list(ones)
+        batches, effects, by_batch = self.fit.model.batches, self.fit.batch_effects, []
+        if without_margins and batches is not None and effects is not None:
+            by_batch = [[1.0 * (batches.labels.numpy() == at), own] for at, own in enumerate(effects.to_numpy())]
         for side in self.fit.model.held_margins if without_margins else ():
             margins = np.asarray(self.fit.line_margins(side))
-            if self.fit.family.margin == "offset":
-                totals -= self._weights([ones[ROWS], margins] if side else [margins, ones[COLS]])
-            else:
+            if self.fit.has_factors:
                 factors[side] = margins
-        weights = self._weights(factors)
+            else:
+                totals -= self._weights([ones[ROWS], margins] if side else [margins, ones[COLS]])
+        if self.fit.has_factors:
+            weights = sum(self._weights([*map(np.multiply, factors, own)]) for own in by_batch or [ones])
+        else:
+            totals, weights = totals - sum(map(self._weights, by_batch)), self._weights(ones)
         return totals / np.where(weights > 0, weights, np.nan)
 
     def commonest(self) -> np.ndarray:

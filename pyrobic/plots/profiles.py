@@ -69,7 +69,7 @@ def _profiles(part: TableEstimates, first: int, parameter: Any, mass: float) -> 
     """One for each parameter. A single column's levels make one profile together."""
     components, names = components_of(part, parameter, mass, MOST_PLACES), part.family.parameter_names
     title, across = plain(part.name) * bool(part.model.suffix), "" if part.model.each else "column class"
-    if part.levels and part.n_classes[COLS] == 1 and parameter is None:
+    if part.family.theta_by_level and part.n_classes[COLS] == 1 and parameter is None:
         joined = Component(*(np.hstack(arrays) for arrays in zip(*components.values(), strict=True)))
         title = plain(part.col_names[0]) if part.shape[COLS] == 1 else title
         return [Profile(part, title, "probability", "level", [plain(names[c]) for c in components], joined)]
@@ -81,7 +81,7 @@ def _profiles(part: TableEstimates, first: int, parameter: Any, mass: float) -> 
     for c, values in components.items():
         if standard and units and part.model.each:  # columns in their own units cannot share an axis
             values = Component(*((array - units.origin * (c == 0)) / units.unit for array in values))
-        quantity = "probability of " * bool(part.levels) + plain(names[c]) + " in standard units" * standard
+        quantity = "probability of " * part.family.theta_by_level + plain(names[c]) + " in standard units" * standard
         profiles.append(Profile(part, title, quantity, across, places, values))
     return profiles
 

@@ -50,9 +50,9 @@ class Scale(NamedTuple):
         return self._replace(cmap=chosen.with_extremes(bad=MISSING))
 
 
-def level_scale(levels: list[Any]) -> Scale:
-    """Steps from light to dark for numbers, which have an order, and distinct hues for text."""
-    ordered = not any(isinstance(level, str) for level in levels)
+def level_scale(levels: list[Any], ordered: bool = False) -> Scale:
+    """Steps from light to dark for levels that have an order, as numbers do, and otherwise distinct hues."""
+    ordered = ordered or not any(isinstance(level, str) for level in levels)
     cmap = SEQUENTIAL if ordered else ListedColormap(colours(len(levels)))
     return Scale(cmap, Normalize(-0.5, len(levels) - 0.5), levels=[plain(level) for level in levels])
 
@@ -89,14 +89,20 @@ def ratio_scale(ratios: np.ndarray) -> Scale:
 def coloured(fit: TableEstimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray, Scale, str]:
     """The pixels' values, their colour scale, and what they mean."""
     if fit.levels is not None:
-        return pixels.commonest(), level_scale(fit.levels), "most common level" if pixels.merged else "level"
-    adjusted = fit.margins is not None and not raw
+        return (
+            pixels.commonest(),
+            level_scale(fit.levels, fit.family.reversible),
+            "most common level" if pixels.merged else "level",
+        )
+    adjusted = fit.margins is not None and not raw and fit.family.margin != "logit"  # a logit of 0 or 1 is infinite
     image = pixels.means(adjusted)
     if adjusted and pixels.merged and fit.family.takes_exposure and len(fit.model.held_margins) == 2:
-        stats = fit.family.point.baseline_stats(fit.centring.stats(fit.blocks.stats)).sum((0, 1))
+        stats = fit.centring.baseline_stats(fit.blocks.stats).sum((0, 1))
         ratios = (image / float(stats[1] / stats[0])).clip(1e-9)
         return ratios, ratio_scale(ratios), "count over expected, margins taken out"
-    label = "value per unit of exposure" if fit.model.had_exposure else "mean value" if pixels.merged else "value"
+    label = "mean value" if pixels.merged else "value"
+    if fit.model.had_exposure:
+        label = "value per unit of exposure" if fit.has_factors else "share of successes"
     label = "standardised " * (fit.model.units is not None and not fit.family.discrete) + label
     label += ", margins taken out" * adjusted
     if not pixels.merged and np.isin(image[np.isfinite(image)], (0, 1)).all():

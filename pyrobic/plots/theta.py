@@ -85,7 +85,7 @@ def components_of(fit: TableEstimates, parameter: Any, mass: float, most: int) -
 
 def _label(fit: TableEstimates, component: int) -> str:
     return (
-        "probability of " * (fit.levels is not None)
+        "probability of " * fit.family.theta_by_level
         + plain(fit.family.parameter_names[component])
         + " in standard units" * fit.in_standard_units
     )
@@ -106,7 +106,7 @@ def _points(axes: list[Axes], n_across: int, fit: TableEstimates, components: di
         ax.set(xlim=(-0.5, n_rows - 0.5), xlabel="row class", ylabel=_label(fit, c))
         ax.xaxis.set_major_locator(MaxNLocator(20, integer=True, min_n_ticks=1))
         tidy(ax)
-    if fit.levels is not None:
+    if fit.family.theta_by_level:
         for ax in axes:
             ax.set_ylim(-0.02, 1.02)
     style = {"frameon": False, "fontsize": SMALL, "title_fontsize": SMALL, "handletextpad": 0.1}
@@ -116,7 +116,7 @@ def _points(axes: list[Axes], n_across: int, fit: TableEstimates, components: di
 def _grids(axes: list[Axes], fit: TableEstimates, components: dict[int, Component], note: str) -> None:
     # The probabilities of levels can be compared with each other, so they share one scale.
     estimates = np.array([component.estimate for component in components.values()])
-    shared = None if fit.levels is None else value_scale(estimates, fit.family, clipped=0.0)
+    shared = value_scale(estimates, fit.family, clipped=0.0) if fit.family.theta_by_level else None
     for ax, (c, component) in zip(axes, components.items(), strict=True):
         own = shared or value_scale(component.estimate, fit.family, clipped=0.0)
         draw_squares(ax, component, own)

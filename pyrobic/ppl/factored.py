@@ -60,8 +60,8 @@ def obstacle(model: Any, guide: Any) -> str | None:
     for table in model.problem.tables:
         if not table.family.exact:
             return f"the {table.family.name} family has no sufficient statistics on data with so many distinct values"
-        if model.problem.has_prior and len(table.held_margins) > len(table.fitted_margins):
-            return f"the margins of the {table.family.name} family do not act on its statistics"
+        if table.has_offsets or (model.problem.has_prior and len(table.held_margins) > len(table.fitted_margins)):
+            return f"the margins and exposures of the {table.family.name} family do not act on its statistics"
     if not all(isinstance(handler, TraceMessenger) for handler in _PYRO_STACK):
         return "it runs inside an effect handler"
     return None

@@ -18,11 +18,12 @@ from torch.distributions import constraints
 
 from pyrobic.data.storage import ROWS
 from pyrobic.families.dirichlet import normalise
-from pyrobic.families.distributions import PathDerivative
+from pyrobic.families.distributions import Coefficients, ModeAndRoot, PathDerivative
+from pyrobic.model.axes import Axis
 from pyrobic.model.counts import checked_phi
 from pyrobic.model.options import by_table
 from pyrobic.model.problem import side_of
-from pyrobic.model.state import Members, State
+from pyrobic.model.state import AxisState, Members, State
 from pyrobic.model.table import Table, axis_site
 from pyrobic.ppl.model import Batch, BiclusterModel, attribute, axis_attribute
 from pyrobic.ppl.module import LocalModule, local_parameters
@@ -80,8 +81,9 @@ class MeanFieldGuide(LocalModule):
                 start[table.site("theta")] = table.estimator.theta(params)
                 posteriors[attribute("theta", table)] = PyroParam(params.clone(), table.estimator.constraint)
             for axis in problem.inferred:
-                start[axis_site(problem.tables, axis, "pi")] = normalise(pi := state.axes[axis].pi)
-                posteriors[axis_attribute("pi", problem, axis)] = PyroParam(pi.clone(), constraints.positive)
+                name, mean, posterior = _class_posterior(problem.axes[axis], state.axes[axis])
+                start[axis_site(problem.tables, axis, name)] = mean
+                posteriors[axis_attribute(name, problem, axis)] = posterior
         else:
             model.set_estimates(state)
         with seeded(0), poutine.block():
@@ -104,8 +106,10 @@ class MeanFieldGuide(LocalModule):
                 params = table.estimator.clamp(getattr(self, f"{attribute('theta', table)}_posterior"))
                 pyro.sample(table.site("theta"), self._factor(table.family.posterior.distribution, params).to_event(2))
             for axis in problem.inferred:
-                concentration = getattr(self, f"{axis_attribute('pi', problem, axis)}_posterior")
-                pyro.sample(axis_site(problem.tables, axis, "pi"), self._factor(dist.Dirichlet, concentration))
+                own = problem.axes[axis]
+                params = getattr(self, f"{axis_attribute(own.site, problem, axis)}_posterior")
+                make = partial(Coefficients, n_terms=own.n_terms) if own.regression else dist.Dirichlet
+                pyro.sample(axis_site(problem.tables, axis, own.site), self._factor(make, params))
         if only_globals:
             return {axis: (self.logits(axis), self.margins(axis)) for axis in problem.inferred}
         plates = self.model.plates(batch)
@@ -170,6 +174,16 @@ class MeanFieldGuide(LocalModule):
         if not self.path_derivative:
             return make(*parameters)
         return PathDerivative(make(*parameters), make(*(parameter.detach() for parameter in parameters)))
+
+
+def _class_posterior(axis: Axis, own: AxisState) -> tuple[str, Tensor, PyroParam]:
+    """The site that gives an axis its class probabilities, that site's mean, and the parameters of its factor."""
+    if axis.regression is None or own.regression is None:
+        return axis.site, normalise(own.pi), PyroParam(own.pi.clone(), constraints.positive)
+    mode = own.regression[:, :-1]
+    root = torch.linalg.cholesky(axis.regression.curvature(axis.regression.probabilities(mode)).inverse())
+    constraint = ModeAndRoot([0.0] * len(root), [1.0] * len(root))
+    return axis.site, mode, PyroParam(torch.cat([mode.reshape(-1, 1), root], 1), constraint)
 
 
 def _step_three(model: BiclusterModel, phi1: Any, phi2: Any, seed: int) -> State:

@@ -20,9 +20,11 @@ from torch.distributions import constraints
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.base import BaseFamily
 from pyrobic.model.building import make_problem
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.counts import count_ranges, fixed_counts
 from pyrobic.model.dataset import as_dataset
 from pyrobic.model.problem import Problem, side_of
+from pyrobic.model.regression import PRIOR_SD
 from pyrobic.model.state import State
 from pyrobic.model.table import Table, axis_site
 from pyrobic.ppl.module import LocalModule, local_parameters
@@ -57,7 +59,8 @@ class BiclusterModel(LocalModule):
     The sites are ``theta``, ``pi1`` and ``pi2`` (parameters when ``prior=None``), ``z1`` and ``row_margin`` in the
     plate ``rows``, ``z2`` and ``col_margin`` in the plate ``cols``, and ``y`` in both. All are in float64. With several
     tables, all but ``pi1``, ``z1`` and ``rows`` end in the table's name, as in ``theta_genes``. Where each column is
-    its own class there is no ``pi2`` and no ``z2``.
+    its own class there is no ``pi2`` and no ``z2``. With covariates, ``beta1`` or ``beta2`` stands in for pi: each
+    class's coefficients of the intercept and the standardised covariates.
 
     To extend the model, override ``block_parameters``, ``class_probabilities`` or ``cell_likelihood``. Declare any
     further global variable as a ``pyro.nn.PyroSample``, or sample it in one of the first two. With several tables,
@@ -66,7 +69,9 @@ class BiclusterModel(LocalModule):
     Parameters
     ----------
     data, family, n_classes, exposure, unlisted, **options
-        As in ``pyrobic.fit``. The options are ``margins``, ``prior``, ``device`` and ``dtype``.
+        As in ``pyrobic.fit``. The options are ``margins``, ``levels``, ``row_batches``, ``row_covariates``,
+        ``col_covariates``, ``prior``, ``device`` and ``dtype``. Cutpoints, batch effects and the width of the margins'
+        prior are constants here, at their first estimates. ``Fit.to_pyro`` has those that a fit has learnt.
 
     Attributes
     ----------
@@ -85,7 +90,7 @@ class BiclusterModel(LocalModule):
         if isinstance(data, Problem):  # `pyrobic.fit` has checked its arguments, and gives a count for each axis
             self.problem, counts = data, tuple(n_classes)
         else:
-            dataset = as_dataset(data, family, exposure, unlisted)
+            dataset = as_dataset(data, with_levels(family, options.pop("levels", None)), exposure, unlisted)
             self.problem = make_problem(dataset, n_classes, **options)
             sizes = [axis.size for axis in self.problem.axes]
             counts = fixed_counts(count_ranges(n_classes, dataset.names, sizes), n_classes)
@@ -156,10 +161,19 @@ class BiclusterModel(LocalModule):
     def class_probabilities(self, mode: int, table: str | None = None) -> Tensor:
         """The prior class probabilities of the rows (``mode`` 0) or the columns (1): (J,), or (lines, J)."""
         problem, axis = self.problem, self._table(table).number + 1 if mode else ROWS
+        if regression := problem.axes[axis].regression:
+            return (regression.design @ self._coefficients(axis).mT).softmax(-1)
         if not problem.has_prior:
             return getattr(self, axis_attribute("pi", problem, axis))
         concentration = problem.tensor(np.full(self.counts[axis], problem.axes[axis].prior.concentration))
         return pyro.sample(axis_site(problem.tables, axis, "pi"), dist.Dirichlet(concentration))
+
+    def _coefficients(self, axis: int) -> Tensor:
+        problem = self.problem
+        if not problem.has_prior:
+            return getattr(self, axis_attribute("beta", problem, axis))
+        zeros = problem.tensor(np.zeros((self.counts[axis], problem.axes[axis].n_terms)))
+        return pyro.sample(axis_site(problem.tables, axis, "beta"), dist.Normal(zeros, PRIOR_SD).to_event(2))
 
     def cell_likelihood(
         self, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None, table: str | None = None
@@ -170,8 +184,8 @@ class BiclusterModel(LocalModule):
     def cell_distribution(
         self, table: Any, theta: Tensor, rows: Tensor, cols: Tensor, exposure: Tensor | None, margins: Sequence[Tensor]
     ) -> Any:
-        """``cell_likelihood`` after these values of the margins have acted."""
-        for margin in margins:
+        """``cell_likelihood`` after these values of the margins have acted, and any batch effects."""
+        for margin in [*margins, *table.batch_effects(rows, cols)]:
             theta, exposure = table.family.with_margin(theta, exposure, margin)
         return self.cell_likelihood(theta, rows, cols, exposure, **_named(table))
 
@@ -217,8 +231,12 @@ class BiclusterModel(LocalModule):
         for table, blocks in zip(self.problem.tables, state.blocks, strict=True):
             setattr(self, attribute("theta", table), PyroParam(blocks.params.clone(), table.estimator.constraint))
         for axis in self.problem.inferred:
-            pi = PyroParam(state.axes[axis].pi.clamp_min(1e-300), constraints.simplex)
-            setattr(self, axis_attribute("pi", self.problem, axis), pi)
+            own = state.axes[axis]
+            if own.regression is None:
+                pi = PyroParam(own.pi.clamp_min(1e-300), constraints.simplex)
+                setattr(self, axis_attribute("pi", self.problem, axis), pi)
+            else:
+                setattr(self, axis_attribute("beta", self.problem, axis), PyroParam(own.regression[:, :-1].clone()))
 
     def _table(self, name: str | None) -> Table:
         if name is None and len(self.tables) > 1:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pyrobic.data.storage import ROWS
 from pyrobic.model.table import inferred_axes
+from pyrobic.results.coefficients import coefficient_table
 from pyrobic.results.groups import Groups
 from pyrobic.results.prediction import TablePredictor
 
@@ -66,6 +67,30 @@ class Estimates(Groups):
         return self.by_table(lambda part: part.col_margins)
 
     @property
+    def batch_effects(self) -> Any:
+        """With ``row_batches``, the factor or offset by which each batch's column margins differ from the overall."""
+        return self.by_table(lambda part: part.batch_effects)
+
+    @property
+    def cutpoints(self) -> Any:
+        """Of the ordinal family: where each level ends and the next begins, on the scale of the blocks' locations."""
+        return self.by_table(lambda part: part.cutpoints)
+
+    @property
+    def row_coefficients(self) -> pd.DataFrame | None:
+        """With ``row_covariates``, one line for each ``class`` and ``covariate``.
+
+        Its ``estimate`` is the change in the log-odds of that class against class 0, for one unit of the covariate.
+        Under a prior, ``lower`` and ``upper`` bound a 90% interval.
+        """
+        return coefficient_table(self.record, ROWS)
+
+    @property
+    def col_coefficients(self) -> Any:
+        """The same for ``col_covariates``. With several tables, each numbers its own classes from 0."""
+        return self.by_table(lambda part: part.col_coefficients)
+
+    @property
     def n_classes(self) -> tuple[int, int]:
         """The numbers of row classes, and of column classes in all tables together."""
         return self.state.counts[ROWS], sum(part.n_classes[1] for part in self.parts)
@@ -82,7 +107,7 @@ class Estimates(Groups):
 
     @property
     def levels(self) -> Any:
-        """The levels of categorical data, in the order of theta's last dimension."""
+        """The levels of ordinal data from the lowest, or of categorical data in the order of theta's last dimension."""
         return self.by_table(lambda part: part.levels)
 
     @property

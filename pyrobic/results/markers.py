@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from pyrobic.data.names import name_text
 from pyrobic.data.powers import Powers
-from pyrobic.data.storage import COLS, ROWS, Backend, Piece
+from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products
+from pyrobic.model.offsets import Offsets
 
 if TYPE_CHECKING:
     from pyrobic.results.table import TableEstimates
@@ -42,7 +44,8 @@ def find_markers(parts: Sequence[TableEstimates], labels: Sequence[np.ndarray], 
     """The best ``n`` for each group. ``labels`` are the groups of each table's lines on ``side``."""
     found = [_best(part, own, side, n) for part, own in zip(parts, labels, strict=True)]
     table = pd.concat([one for one in found if len(one)] or found[:1], ignore_index=True)
-    if not parts[0].record.layout.by_column:  # among mixed columns, which end is high is a matter of coding
+    # Among mixed columns, and the items of a questionnaire, which end is high is a matter of coding.
+    if not (parts[0].record.layout.by_column or parts[0].family.reversible):
         high, low = (table["score"].where(table["low"] == low, 0.0).groupby(table["group"]) for low in (False, True))
         table = table[~table["low"] | (high.transform("max") < FAINT * low.transform("max"))]
     table = table.sort_values(["group", "score"], ascending=[True, False], kind="stable")
@@ -60,7 +63,7 @@ def _best(part: TableEstimates, labels: np.ndarray, side: int, n: int) -> pd.Dat
     score, effect, inside, outside = (values[at, levels[at, lines], lines] for values in contrast)
     values = [groups[at], part.index(1 - side).to_flat_index()[lines], abs(score), effect, inside, outside]
     table = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
-    if part.levels is not None:
+    if part.levels and part.family.theta_by_level:
         table["level"] = pd.Series([part.levels[level] for level in levels[at, lines]], dtype=object)
     low = score < 0
     if part.record.layout.by_column and part.family.name == "bernoulli" and side == ROWS:  # either answer can mark
@@ -90,7 +93,7 @@ def _contrast(part: TableEstimates, members: np.ndarray, side: int, dtype: torch
             return _contrast(part, members, side, torch.float64)
         told = (np.minimum(weights, whole - weights) > 1e-6 * whole) & ~rounded
         correlation = np.where(told & (spread > 0), np.sign(inside - outside) * np.sqrt(between / spread), 0.0)
-        if part.family.takes_exposure:  # with one count more at the overall rate, so that a zero has a ratio too
+        if part.has_factors:  # with one count more at the overall rate, so that a zero has a ratio too
             ratio = (sums + 1) / (weights + 1 / mean) / ((total - sums + 1) / (whole - weights + 1 / mean))
             depth = 1.0 if (margins := part.line_margins(side)) is None else margins.mean()
             return Contrast(correlation, ratio, inside * depth, outside * depth)
@@ -108,32 +111,52 @@ def _powers(part: TableEstimates) -> Powers:
 
 def _sums(part: TableEstimates, members: np.ndarray, side: int, backend: Backend) -> tuple[np.ndarray, ...]:
     """Each line's weight and sum in each group, and its sum of squares in all, with the groups' margins taken out."""
-    data, margins = part.cells, part.line_margins(side)
-    if part.levels is not None:
+    data, margins, powers = part.valued_cells, part.line_margins(side), _powers(part)
+    if part.family.theta_by_level:
         counts = part.family.products(data, backend, (None, None))(1 - side, torch.tensor(members)).numpy()
         weights = counts[:, :1].copy()
         counts[:, 0] -= counts[:, 1:].sum(1)
         return weights, counts, counts.sum(0)
-    products, powers = data.products(_powers(part), backend), _powers(part)
+    products = _without_batches(part, data.products(powers, backend))
 
     def sums(*weights: np.ndarray) -> list[np.ndarray]:
         found = products(1 - side, torch.tensor(np.vstack(weights))).numpy()
         return np.split(found, np.cumsum([len(np.atleast_2d(one)) for one in weights])[:-1])
 
+    factors, removed = np.ones(members.shape[1]), 0.0
     if margins is None:
         weighted = plain = sums(members)[0]
-        squares = plain[:, 2].sum(0)
-    elif part.family.margin == "offset":
-        offsets = margins / powers.scale
-        plain, shifted, twice = sums(members, members * offsets, offsets**2)
-        squares = plain[:, 2].sum(0) - 2 * shifted[:, 1].sum(0) + twice[0, 0]
-        return plain[:, :1], plain[:, 1:2] - shifted[:, :1], squares
+        totals, squares = plain[:, 1:2], plain[:, 2].sum(0)
+    elif part.has_factors:
+        plain, weighted, inverse = sums(members, members * margins, 1 / (factors := margins).clip(1e-30))
+        totals, squares = plain[:, 1:2], inverse[0, 2]
     else:
-        plain, weighted, inverse = sums(members, members * margins, 1 / margins.clip(1e-30))
-        squares = inverse[0, 2]
+        offsets = part.on_values(margins) / powers.scale
+        weighted, shifted, twice = sums(members, members * offsets, offsets**2)
+        totals, squares = weighted[:, 1:2] - shifted[:, :1], weighted[:, 2].sum(0)
+        removed = 2 * shifted[:, 1].sum(0) - twice[0, 0]
     if data.exposure is not None:
-        squares = _squares_by_exposure(part, np.ones(members.shape[1]) if margins is None else margins, side)
-    return weighted[:, :1], plain[:, 1:2], squares
+        squares = _squares_by_exposure(part, factors, side)
+    return weighted[:, :1], totals, squares - removed
+
+
+def _without_batches(part: TableEstimates, products: Products) -> Products:
+    """The products of the weights, the values and their squares, once the batches' effects are taken out."""
+    if (batches := part.model.batches) is None or (seen := part.batch_effects) is None:
+        return products
+    effects = torch.tensor(part.on_values(seen.to_numpy())) / (1.0 if part.has_factors else _powers(part).scale)
+    terms = torch.stack([effects**0, effects, 1 / effects if part.has_factors else effects**2], 1)
+    mixing = torch.eye(3)[[1, 0, 2]].diag_embed() if part.has_factors else torch.tensor(Offsets.mixing)
+
+    def in_batch(side: int, weights: Tensor, batch: int) -> Tensor:
+        inside = batches.labels == batch
+        if side == COLS:
+            sums = products(COLS, weights * inside) * terms[batch][:, None, None]
+        else:
+            sums = products(ROWS, (terms[batch][:, None] * weights).flatten(0, 1)).unflatten(0, (3, -1)) * inside
+        return torch.einsum("pst,pntm->nsm", mixing.double(), sums)
+
+    return lambda side, weights: sum((in_batch(side, weights, at) for at in range(len(terms))), torch.zeros(()))
 
 
 def _squares_by_exposure(part: TableEstimates, margins: np.ndarray, side: int) -> np.ndarray:

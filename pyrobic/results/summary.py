@@ -10,15 +10,20 @@ import pandas as pd
 
 from pyrobic.data.names import name_text
 from pyrobic.data.storage import COLS, LINES, ROWS
+from pyrobic.model.batches import Batches
 from pyrobic.model.margins import PRIORS
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import facing
+from pyrobic.results.coefficients import coefficient_table
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.partition import Partition
 from pyrobic.results.table import TableEstimates
 
 BY_TOTALS = 0.7
 """Totals drive the classes if baselines alone account for this share of how the classes differ."""
+
+SHARED = 0.05
+"""A batch stands alone if less than this share of its rows lie in classes that other batches have."""
 
 SHOWN = 12
 """Classes shown on each side, components of theta, and tables whose theta is shown."""
@@ -55,6 +60,8 @@ def facts(fit: Estimates) -> dict[str, str]:
     )
     model = model if fit.has_prior else ["point estimates (prior=None)"]
     model += [f"margins={fit.margins!r}"] * bool(fit.margins)
+    model += [f"{len(batches.names)} row batches" for batches in _batches(fit)[:1]]
+    model += [f"{axis_name(fit, at)} covariates" for at, axis in enumerate(fit.record.axes) if axis.regression]
     model += ["exposure"] * any(table.had_exposure for table in fit.record.tables)
     model += [f"own {name}" for name in fit.record.outcome.overrides]
     chosen = f"; counts chosen by {recipe.criterion.upper()}" if max(map(len, recipe.ranges)) > 1 else ""
@@ -109,7 +116,32 @@ def notes(fit: Estimates) -> list[str]:
                 f"The {line} classes follow the {line} totals, which make up {share:.0%} of how they differ. "
                 f"To classify by pattern instead, use margins={('rows', 'cols')[side]!r} or 'both'."
             )
-    return found
+    return found + confounded(fit)
+
+
+def _batches(fit: Estimates) -> list[Batches]:
+    return [table.batches for table in fit.record.tables if table.batches]
+
+
+def confounded(fit: Estimates) -> list[str]:
+    """A batch's effects can be told from those of its classes only if it shares a class with other batches."""
+    if not (found := _batches(fit)) or len(names := found[0].names) == 1:
+        return []
+    shares = pd.DataFrame(fit.phi1).groupby(found[0].labels.numpy()).sum().to_numpy()
+    if (fit.class_sizes(ROWS) > 0).sum() == 1:
+        return [
+            "Only one row class is left. Any classes that coincide with the batches cannot be told apart from them."
+        ]
+    shares = shares / shares.sum(1, keepdims=True)
+    # How much of a batch's mix of classes the others have too.
+    shared = [np.minimum(own, np.delete(shares, at, 0).sum(0)).sum() for at, own in enumerate(shares)]
+    if not len(alone := names[np.array(shared) < SHARED]):
+        return []
+    return [
+        f"The batch{'es' * (len(alone) > 1)} {_listed([*map(repr, alone)], SHOWN)} share{'s' * (len(alone) == 1)} "
+        "no row class with another, so batch and class cannot be told apart there. "
+        "Part of what sets those classes apart has been taken out."
+    ]
 
 
 def unconverged(fit: Estimates) -> str:
@@ -192,7 +224,7 @@ def class_names(part: TableEstimates, first: int = 0) -> pd.Index:
 
 
 def theta_tables(part: TableEstimates, first: int = 0) -> dict[str, pd.DataFrame]:
-    theta, prefix = part.theta.reshape(*part.n_classes, -1), "" if part.levels is None else "probability of "
+    theta, prefix = part.theta.reshape(*part.n_classes, -1), "probability of " * part.family.theta_by_level
     names, suffix = part.family.parameter_names[:SHOWN], " in standard units" * part.in_standard_units
     return {
         prefix + name + suffix: pd.DataFrame(theta[..., c], columns=class_names(part, first))
@@ -222,6 +254,16 @@ def summarise(fit: Estimates) -> Text:
         down = ("columns" if part.model.each else "column classes") + " down, row classes across"
         title = f"theta{f' of {part.name}' * fit.several}{' in standard units' * part.in_standard_units} ({down})"
         parts.append(f"{title}\n{shown(table, '{:.4g}', 4 * SHOWN)}")
+    for part in fit.parts[:SHOWN]:
+        if part.cutpoints is not None:
+            between = _listed([f"{point:.3g}" for point in part.cutpoints], SHOWN)
+            parts.append(
+                f"cutpoints{f' of {part.name}' * fit.several}, between {_listed(part.levels or [], SHOWN)}: {between}"
+            )
+    for axis in range(len(fit.record.axes)):
+        if (table := coefficient_table(fit.record, axis)) is not None and 0 < len(table) <= 2 * SHOWN:
+            title = f"{axis_name(fit, axis)} coefficients (log-odds against class 0{', 90% intervals' * fit.has_prior})"
+            parts.append(f"{title}\n{table.to_string(index=False, float_format='{:.3g}'.format)}")
     if not small:
         parts.append("See markers() for what sets the groups apart, and block_table() for theta.")
     elif len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):

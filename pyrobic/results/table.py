@@ -14,11 +14,13 @@ from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.estimators import tails
+from pyrobic.families.ordinal import Ordinal
 from pyrobic.model.building import MARGINS
 from pyrobic.model.centring import Centring, find_centring
 from pyrobic.model.dataset import standardised
 from pyrobic.model.state import Blocks
 from pyrobic.model.table import axis_site
+from pyrobic.results.coefficients import coefficient_table
 from pyrobic.results.groups import Groups
 from pyrobic.results.partition import as_array
 from pyrobic.results.record import Record
@@ -72,6 +74,24 @@ class TableEstimates(Groups):
         return self.line_margins(COLS)
 
     @property
+    def batch_effects(self) -> pd.DataFrame | None:
+        """With ``row_batches``, the factor or offset by which each batch's column margins differ from the overall."""
+        if (batches := self.model.batches) is None:
+            return None
+        effects = self.model.held_margins[COLS].prior.as_seen(batches.effects)
+        return pd.DataFrame(as_array(effects), batches.names, self.index(COLS))
+
+    @property
+    def cutpoints(self) -> np.ndarray | None:
+        """Of the ordinal family: where each level ends and the next begins, on the scale of the blocks' locations."""
+        return np.array(cutpoints) if (cutpoints := getattr(self.family, "cutpoints", None)) else None
+
+    @property
+    def col_coefficients(self) -> pd.DataFrame | None:
+        """With ``col_covariates``, their coefficients, laid out as ``row_coefficients``."""
+        return coefficient_table(self.record, self.axis)
+
+    @property
     def units(self) -> pd.DataFrame | None:
         """If the columns were standardised, each one's ``origin`` and ``unit``."""
         return None if self.model.units is None else pd.DataFrame(self.model.units._asdict(), self.index(COLS))
@@ -93,7 +113,7 @@ class TableEstimates(Groups):
 
     @property
     def levels(self) -> list[Any] | None:
-        """The levels of categorical data, in the order of theta's last dimension."""
+        """The levels of ordinal data from the lowest, or of categorical data in the order of theta's last dimension."""
         return self.family.levels
 
     @property
@@ -152,6 +172,25 @@ class TableEstimates(Groups):
     def cells(self) -> Data:
         """The data in the units in which they were fitted."""
         return standardised(self.data, self.family, self.model.units)
+
+    @cached_property
+    def valued_cells(self) -> Data:
+        """``cells``, with each ordinal level as a number: itself if it is one, and otherwise its rank from 1."""
+        family = self.family
+        if not isinstance(family, Ordinal) or family.values == family.level_codes:
+            return self.cells
+        values = np.array(family.values, np.float64)
+        cells = self.cells.cells.recode(lambda y: np.where(np.isnan(y), np.nan, values[family.observations(y)]))
+        return self.cells.replace(cells=cells, levels=None)
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether its margins multiply a cell's value. All others add to it, exactly or about."""
+        return str(self.family.margin).endswith("factor")
+
+    def on_values(self, margins: np.ndarray) -> np.ndarray:
+        """What these margins do to the value of a typical cell."""
+        return self.family.on_values(torch.tensor(margins)).numpy()
 
     @property
     def in_standard_units(self) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from pyrobic.data.storage import ROWS
 from pyrobic.inference import cavi
+from pyrobic.inference.elbo import elbo
 from pyrobic.inference.search import steps
 from pyrobic.inference.search.context import Search
 from pyrobic.inference.search.steps import Step
 from pyrobic.model.problem import Problem
-from pyrobic.model.shared import has_shared, relearnt
+from pyrobic.model.shared import has_shared, log_prior_of_effects, relearnt, without_class_effects
 from pyrobic.model.state import State, replaced
 
 ROUNDS, SWEEPS = 8, 2
@@ -19,7 +20,7 @@ ROUNDS, SWEEPS = 8, 2
 ASCENTS = 3
 """The most times that the classes are split and merged anew under new shared values."""
 
-FEW_CLASSES = (2, 4)
+FEW_CLASSES = 4
 """The most row classes in the first fits of data with batches."""
 
 
@@ -61,13 +62,23 @@ def with_batch_effects(search: Search) -> Search:
     """The search once the batch effects have been learnt beside a few row classes.
 
     Beside a single class they also hold how the batches differ in their mix of classes. A fine fit would then give
-    each batch classes of its own, and such classes can no longer tell what the effects are.
+    each batch classes of its own, which can no longer tell what the effects are. What a mix of classes adds to the
+    effects is the same for all columns of a class, so a second fit starts without that part, and the better one counts.
     """
-    for most in FEW_CLASSES if any(table.batches for table in search.problem.tables) else ():
-        if most < search.ranges[ROWS][-1] and search.problem.axes[ROWS].known is None:
-            ranges = [range(1, min(counts[-1], 2 * most) + 1) for counts in search.ranges[1:]]
-            known = any(axis.known is not None for axis in search.problem.axes)
-            coarse = replace(search, ranges=(range(1, most + 1), *(search.ranges[1:] if known else ranges)))
-            search = search.on(with_shared_values(search.problem, steps.first_fit(coarse).fit.state)[0])
-            search.problem.meter.work = 0.0
-    return search
+    if not any(table.batches for table in search.problem.tables) or search.ranges[ROWS][-1] == 1:
+        return search
+    mosts = [FEW_CLASSES, *[2 * FEW_CLASSES] * len(search.problem.tables)]
+    ranges = tuple(
+        counts if axis.known is not None else range(1, min(counts[-1], most) + 1)
+        for axis, counts, most in zip(search.problem.axes, search.ranges, mosts, strict=True)
+    )
+
+    def coarse(problem: Problem) -> tuple[Problem, State]:
+        problem.meter.work = 0.0
+        return with_shared_values(problem, steps.first_fit(replace(search, ranges=ranges).on(problem)).fit.state)
+
+    first, state = coarse(search.problem)
+    fits = [(first, state), coarse(first.map(lambda table: without_class_effects(table, state)))]
+    best, _ = max(fits, key=lambda fit: float(elbo(*fit)) + sum(map(log_prior_of_effects, fit[0].tables)))
+    best.meter.work = 0.0
+    return search.on(best)
