@@ -7,10 +7,13 @@ from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from pyrobic.api.starts import checked_init
 from pyrobic.inference.cavi import MAX_SWEEPS, ROUGH_TOL, TOL
 from pyrobic.inference.recipe import Recipe
-from pyrobic.inference.search.criteria import CRITERIA
+from pyrobic.inference.search.context import Search, affordable
+from pyrobic.inference.search.criteria import CRITERIA, Criterion
 from pyrobic.model.counts import counts_by_axis
 from pyrobic.model.layout import Layout
 from pyrobic.model.problem import Problem, side_of
@@ -81,6 +84,8 @@ def make_recipe(
         ],
         max_time=None if max_time is None else number("max_time", max_time, above=0),
     )
+    search = Search(problem, Criterion(problem), ranges, recipe.open_ended, recipe.effort, 0, np.random.default_rng(0))
+    recipe = replace(recipe, ranges=affordable(search))
     return replace(recipe, **_checked_options(method, shape, {k: v for k, v in options.items() if v is not None}))
 
 

@@ -65,7 +65,11 @@ class Encoding:
     def _values(self, frame: pd.DataFrame, argument: str) -> np.ndarray:
         columns = [np.empty((len(frame), 0))]
         for name, levels in self.levels.items():
-            own = pd.to_numeric(frame[name], errors="coerce") if levels is None else pd.Series(as_text(frame[name]), frame.index)
+            own = (
+                pd.to_numeric(frame[name], errors="coerce")
+                if levels is None
+                else pd.Series(as_text(frame[name]), frame.index)
+            )
             if (unknown := own.isna() if levels is None else ~own.isin(levels)).any():
                 known = "numbers" if levels is None else f"the levels {levels}"
                 raise ValueError(f"{argument} holds {frame[name][unknown].iloc[0]!r} as {name!r}, which had {known}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyrobic.families.smooth import Smooth
 from pyrobic.inference.search.criteria import Criterion
+from pyrobic.limits import FREE_CLASSES
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import State
 from pyrobic.model.table import Table
@@ -35,6 +36,10 @@ CHEAP_SWEEP = 3e-3
 
 LAST_SWEEPS = 15
 """The allowance must leave time for this many sweeps, in which the fit converges."""
+
+
+FEWEST_SWEEPS, LOWEST_CEILING = 25, 20
+"""The default ceiling falls until the allowance pays for this many sweeps, but not below this many classes."""
 
 
 class Candidate(NamedTuple):
@@ -110,6 +115,21 @@ class Search:
 
     def report(self, stage: str, state: State) -> None:
         self.problem.meter.stage = f"{stage} at {counts_text(state)}"
+
+
+def affordable(search: Search) -> tuple[range, ...]:
+    """The ranges of the class counts, with a lower default ceiling where a smooth family's sweeps would be too slow."""
+    ranges = search.ranges
+    for most in (
+        range(FREE_CLASSES, LOWEST_CEILING - 1, -5) if any(t.has_offsets for t in search.problem.tables) else ()
+    ):
+        ranges = tuple(
+            range(own[0], max(own[0], min(own[-1], most)) + 1) if axis in search.open_ended else own
+            for axis, own in enumerate(search.ranges)
+        )
+        if FEWEST_SWEEPS * search.sweep_work([own[-1] for own in ranges]) < search.allowance:
+            break
+    return ranges
 
 
 def _terms(table: Table, counts: Sequence[int]) -> list[int]:
