@@ -6,7 +6,7 @@ All of it draws from torch's generator, which the caller seeds.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from pyrobic.data.storage import COLS, ROWS
 from pyrobic.diagnostics.cells import Sample
 from pyrobic.inference.bridge import draw_globals
 from pyrobic.inference.gibbs import draw_labels, evenly
+from pyrobic.model.regression import PRIOR_SD, Regression
 from pyrobic.model.table import axis_site, inferred_axes
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.partition import Partition
@@ -23,6 +24,9 @@ from pyrobic.results.prediction import TablePredictor
 
 CHUNK = 1 << 20
 """Values of one batch of draws, which bounds the temporary arrays."""
+
+COEFFICIENT = torch.distributions.Normal(torch.zeros((), dtype=torch.float64), PRIOR_SD)
+"""The prior of each coefficient of a covariate."""
 
 
 class Draws(NamedTuple):
@@ -42,6 +46,7 @@ def posterior_draws(fit: Estimates, n: int, samples: Sequence[Sample], chain: in
     if not sites:
         thetas = [part.family.posterior.distribution(part.blocks.params) for part in fit.parts]
         drawn = _plain_sites(fit, thetas, [axis.pi for axis in fit.state.axes], n)
+        drawn |= {site: _coefficients(fit, axis, n) for axis, site in _regressions(fit).items()}
     elif is_extended(fit) and n > len(sites["pi1"]):
         drawn = draw_globals(*fit.to_pyro(), n)
     else:
@@ -84,9 +89,14 @@ def prior_draws(fit: Estimates, n: int, samples: Sequence[Sample]) -> Draws:
     else:
         thetas = [part.family.posterior.prior().expand(part.n_classes) for part in fit.parts]
         sites = _plain_sites(fit, thetas, [axis.prior for axis in fit.state.axes], n)
+        for axis, site in _regressions(fit).items():
+            sites[site] = COEFFICIENT.sample((n, fit.state.counts[axis], fit.record.axes[axis].n_terms))
     lines, by_draw = _lines(fit, samples), []
     for draw in range(n):
         pis = {axis: sites[axis_site(fit.record.tables, axis, "pi")][draw] for axis in lines}
+        for axis, site in () if is_extended(fit) else _regressions(fit).items():
+            pis[axis] = cast(Regression, fit.record.axes[axis].regression).probabilities(sites[site][draw]).T
+            sites[axis_site(fit.record.tables, axis, "pi")][draw] = pis[axis].mean(0)
         if is_extended(fit):  # its class probabilities may differ between lines
             with model.given({name: values[draw] for name, values in sites.items()}) as given:
                 pis = given.pi
@@ -118,6 +128,7 @@ def log_priors(fit: Estimates, draws: Draws) -> dict[str, Tensor]:
     for axis in inferred_axes(tables):
         if fit.record.axes[axis].regression is None:  # otherwise pi only reports the sizes of the classes
             priors[axis_site(tables, axis, "pi")] = torch.distributions.Dirichlet(fit.state.axes[axis].prior)
+    priors |= dict.fromkeys(_regressions(fit).values(), COEFFICIENT)
     densities = {name: prior.log_prob(draws.sites[name]) for name, prior in priors.items()}
     return {name: own.reshape(len(own), -1).sum(1) for name, own in densities.items()}
 
@@ -162,11 +173,12 @@ class Likelihood:
     ) -> Any:
         """Under a batch of draws. The labels ``z`` and the margins broadcast to (draws, *the shape of the cells)."""
         table, (rows, cols) = self.table, (torch.from_numpy(cells.positions(side))[None] for side in (ROWS, COLS))
-        z1, z2, margins = z[ROWS], cols if table.each else z[COLS], [*margins, *table.batch_effects(rows, cols)]
+        z1, z2 = z[ROWS], cols if table.each else z[COLS]
         if self.model is None:
             thetas = sites[table.site("theta")][span]
             theta = thetas[torch.arange(len(thetas)).view(-1, *[1] * cells.y.ndim), z1, z2]
-            return table.family.point.predictive(theta, cells.exposure, [(one, torch.zeros(())) for one in margins])
+            certain = [(one, torch.zeros(())) for one in (*margins, *table.batch_effects(rows, cols))]
+            return table.family.point.predictive(theta, cells.exposure, certain)
         with torch.no_grad(), self.model.given({name: values[span][0] for name, values in sites.items()}) as given:
             theta = given.theta[table.number][z1, z2]
             found = self.model.cell_distribution(table, theta, rows, cols, cells.exposure, margins)
@@ -181,6 +193,18 @@ def cell_distributions(part: TablePredictor, draws: Draws, sample: Sample) -> It
         z = [draws.labels[table.axes[side]][span, sample.at[side]].long() for side in sides]
         margins = [draws.margins[table.margin_site(side)][span, sample.at[side]] for side in table.held_margins]
         yield likelihood(draws.sites, span, sample, z, margins)
+
+
+def _regressions(fit: Estimates) -> dict[int, str]:
+    """The site of the coefficients of each axis that has covariates."""
+    return {at: axis_site(fit.record.tables, at, "beta") for at, axis in enumerate(fit.record.axes) if axis.regression}
+
+
+def _coefficients(fit: Estimates, axis: int, n: int) -> Tensor:
+    regression, own = cast(Regression, fit.record.axes[axis].regression), fit.state.axes[axis]
+    mode = cast(Tensor, own.regression)[:, :-1]
+    root = torch.linalg.cholesky(regression.covariance(mode, own.phi))
+    return mode + (torch.randn(n, len(root), dtype=root.dtype) @ root.T).view(n, *mode.shape)
 
 
 def _lines(fit: Estimates, samples: Sequence[Sample]) -> dict[int, np.ndarray]:

@@ -133,6 +133,9 @@ def _dataset(
     dataset = xarray.Dataset(variables, attrs=dict(attrs))
     coords: dict[Any, Any] = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
     coords |= {"row": _names(fit.index(ROWS), distinct=True)} if "row" in coords else {}
+    dims = ["row_covariate", *(part.model.site("col_covariate") for part in fit.parts)]
+    for dim, axis in zip(dims, fit.record.axes, strict=True):
+        coords |= {dim: axis.regression.encoding.terms} if axis.regression and dim in coords else {}
     cells: dict[str, list[np.ndarray]] = {"cell_row": [], "cell_col": [], "cell_table": []}
     for part, sample in zip(fit.parts, samples, strict=True):
         site = part.model.site
@@ -154,13 +157,17 @@ def _dims(fit: Estimates) -> dict[str, tuple[str, ...]]:
         "pi1": ("row_class",),
         "phi1": ("row", "row_class"),
         "z1": ("row",),
+        "beta1": ("row_class", "row_covariate"),
     }
     for part in fit.parts:
         site = part.model.site
         col, col_class, cell = site("col"), site("col" if part.model.each else "col_class"), site("cell")
-        component = (site("parameter" if part.levels is None else "level"),) * len(part.family.event_shape)
+        component = (
+            site("parameter" if part.family.parameter_names != list(map(str, part.levels or ())) else "level"),
+        ) * len(part.family.event_shape)
         own = {"theta": ("row_class", col_class, *component), "y": (cell,), "exposure": (cell,), "pi2": (col_class,)}
         own |= {"phi2": (col, col_class), "z2": (col,), "row_margin": ("row",), "col_margin": (col,)}
+        own["beta2"] = (col_class, site("col_covariate"))
         known |= {site(name): dims for name, dims in own.items()}
     return known
 

@@ -173,5 +173,9 @@ def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
         return []
     conjugate = [table for table in problem.tables if table.family.conjugate]
     directions = {attribute("theta", table): table.family.posterior.concentration_direction for table in conjugate}
-    directions |= {axis_attribute("pi", problem, axis): [1.0] for axis in problem.inferred if conjugate}
+    directions |= {
+        axis_attribute("pi", problem, axis): [1.0]
+        for axis in problem.inferred
+        if conjugate and not problem.axes[axis].regression
+    }
     return [(getattr(*guide.holder(name, "_unconstrained")), direction) for name, direction in directions.items()]

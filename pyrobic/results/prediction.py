@@ -249,6 +249,7 @@ class TablePredictor(TableEstimates):
         def predictive(theta: Tensor, exposure: Tensor | None, margins: list[Any], lines: list[Tensor]) -> Any:
             rows, cols = (line[:, None, None] for line in lines)
             theta, means = theta if self.model.each else theta[None], [mean for mean, _ in margins]
+            means = means[: len(self.model.held_margins)]  # the model adds any batch effects itself
             return model.cell_distribution(self.model, theta, rows, cols, exposure, means).expand((len(rows), *counts))
 
         for draw in range(MODEL_DRAWS):
