@@ -87,7 +87,7 @@ class Alternatives:
         starts = [made(self._mixtures, plan)] if plan else []
         before = float(search.criterion.score(state))
         found = best_of(search, starts, before, enough=FEW_SWEEPS)
-        if not (found and self.matters(found.score - before)) and self._unsearched:
+        if not (found and self.matters(found.score - before)) and (self._unsearched or self.clear_cut):
             found = best_of(search, with_biclusters(search, state), before, enough=FEW_SWEEPS) or found
         return Alternative(found.state, found.score - before) if found else Alternative(state, 0.0)
 
@@ -104,7 +104,7 @@ class Alternatives:
 
     @property
     def _unsearched(self) -> bool:
-        """Whether the fit's own search had no room for biclusters."""
+        """Whether the fit's own search had no room for biclusters. If it had, only clear-cut data get a second look."""
         pairs = zip(self.fit.state.counts, self.fit.record.recipe.ranges, strict=True)
         return not all(count + 1 in own for count, own in pairs)
 

@@ -94,7 +94,7 @@ def check_agreement(fit: Estimates, alternatives: Alternatives, whole: Estimates
     affects = [LABELS[side] for side, (_, differs) in enumerate(differing) if differs]
     if alternatives.matters(gain) and min(indices) < 1:
         advice = "The fit is at a local optimum: refit with init='search' and a higher effort."
-        finding, remedy = f"An independent run found better classes: {numbers}.", harder_search(whole)
+        finding, remedy = f"An independent run found better classes: {numbers}.", harder_search(whole, gain)
         return judged("agreement", min(indices), finding, advice, [COMPUTATION, *affects], remedy)
     if affects and alternatives.matters(-gain):  # a quick run may well stop short of the search
         return judged("agreement", min(indices), f"An independent run found nothing as good: {numbers}.", "", ())

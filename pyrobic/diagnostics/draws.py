@@ -121,7 +121,7 @@ def log_priors(fit: Estimates, draws: Draws) -> dict[str, Tensor]:
             conditioned = poutine.condition(model, dict(zip(draws.sites, values, strict=True)))
             trace: Any = poutine.util.prune_subsample_sites(poutine.trace(conditioned).get_trace(only_globals=True))
             trace.compute_log_prob()
-            by_draw.append({name: site["log_prob_sum"] for name, site in trace.iter_stochastic_nodes()})
+            by_draw.append({name: trace.nodes[name]["log_prob_sum"] for name in draws.sites if name in trace})
         return {name: torch.stack([one[name] for one in by_draw]) for name in by_draw[0]}
     tables = fit.record.tables
     priors = {table.site("theta"): table.family.posterior.prior() for table in tables}

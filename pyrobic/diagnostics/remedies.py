@@ -27,13 +27,12 @@ def refit(nats: float = 0.0, **changes: Any) -> Remedy:
     return Remedy(f"fit.refit({', '.join(f'{name}={value!r}' for name, value in changes.items())})", nats)
 
 
-def harder_search(fit: Partition) -> Remedy:
+def harder_search(fit: Partition, gain: float) -> Remedy:
+    """Its gain counts double. A local optimum also looks like a misfit, but the model should be judged at its best."""
     recipe = fit.record.recipe
-    return (
-        refit(effort=4 * max(recipe.effort, 1.0), seed=recipe.seed + 1)
-        if recipe.start == "search"
-        else refit(init="search")
-    )
+    if recipe.start != "search":
+        return refit(2 * gain, init="search")
+    return refit(2 * gain, effort=4 * max(recipe.effort, 1.0), seed=recipe.seed + 1)
 
 
 def with_margins(part: TableEstimates, sides: list[int], nats: float = 0.0) -> Remedy:

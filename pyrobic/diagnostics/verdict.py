@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -111,7 +111,7 @@ class Diagnosis:
         failure = f"fit fails {len(self.failed)} of {len(self.checks)} checks: {faults}."
         if not (sound := [SUBJECTS[name] for name, verdict in self.verdicts.items() if verdict.ok]):
             return f"The {failure}"
-        listed = ", ".join(sound[:-1]) + " and " * (len(sound) > 1) + sound[-1]
+        listed = ", ".join(sound[:-1]) + " or " * (len(sound) > 1) + sound[-1]
         return f"Nothing speaks against {listed}, but the {failure}"
 
     def table(self) -> pd.DataFrame:
@@ -133,12 +133,12 @@ class Diagnosis:
 
     @property
     def _most_urgent(self) -> Check | None:
-        """The computation comes first. Then the change of model that gains most, and last how the fit is read."""
+        """Convergence comes first, then the new search or model that gains most, and last how the fit is read."""
 
         def urgency(check: Check) -> tuple[float, ...]:
-            refits = check.remedy is not None and "refit" in check.remedy.call
-            kinds = check.name == "convergence", COMPUTATION in check.affects, refits and MODEL in check.affects
-            return *kinds, (check.remedy or Remedy("")).nats, check.name == "agreement", refits, MODEL in check.affects
+            call, nats = astuple(check.remedy or Remedy(""))
+            refits, of_model = call.startswith("fit.refit"), MODEL in check.affects
+            return check.name == "convergence", nats, refits and of_model, check.name == "agreement", refits, of_model
 
         return max(self.failed, key=urgency, default=None)
 
@@ -220,6 +220,6 @@ def _with_finer(check: Check, fit: Predictor, alternatives: Alternatives) -> Che
     advice, remedy = more_classes(fit, [ROWS, COLS], gain)
     allowed = all(count in own for count, own in zip(finer.counts, fit.record.recipe.ranges, strict=True))
     if allowed:
-        advice, remedy = "The search has missed some classes: refit with a higher effort.", harder_search(fit)
+        advice, remedy = "The search has missed some classes: refit with a higher effort.", harder_search(fit, gain)
     merged = [LABELS[side] for side in sides] * alternatives.clear_cut
     return replace(check, ok=False, advice=advice, affects=(COMPUTATION if allowed else MODEL, *merged), remedy=remedy)

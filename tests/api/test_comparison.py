@@ -17,6 +17,15 @@ def test_the_methods_agree_on_well_separated_problems(family, options):
     assert (table["gap"] < 1e-3 * table["elbo"].abs()).all()
     assert (table[["row_ari", "col_ari"]] > 0.99).all(axis=None)
     assert result.traces.groupby("method")["elbo"].first().std() < 1e-6  # the same start
+    assert result.traces.groupby("method")["gap"].first().min() > 10 * result.tolerance
+    assert table["passes_to_best"][1] > 2 * table["passes_to_best"][0] > 0
+    assert not result.notes
+
+
+def test_a_start_that_leaves_nothing_to_do_is_named():
+    result = pyrobic.compare(planted("poisson").y, "poisson", (3, 2), ["cavi", "natural"], init="spectral")
+    assert "Note: The start was already within the tolerance" in str(result)
+    assert result.table["seconds_to_best"].tolist() == [0, 0]
 
 
 def test_not_converged_is_told_from_another_optimum():

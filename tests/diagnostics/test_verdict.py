@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import pyrobic
 from benchmarks import calibration
 from pyrobic.diagnostics import computation, misfit, runs
 from pyrobic.diagnostics.verdict import FAULTS
-from tests.helpers import ROOT, THETAS, planted
+from pyrobic.inference import gibbs
+from tests.helpers import ROOT, THETAS, classic3, planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrobic.FitWarning")
 RATES = np.array(calibration.RATES)
@@ -119,15 +121,109 @@ def test_every_check_is_seen_both_firing_and_silent():
     assert {check.name for number in range(len(SOUND)) for check in sound(number).checks} == set(FAULTS)
 
 
-def test_following_the_advice_clears_the_fault():
-    t = factors(80, 1) * factors(1, 60)
-    shifted = planted("gaussian", (80, 60)).y + rng().normal(0, 1, (80, 1))
-    for fit in [
-        pyrobic.fit(counts(exposure=t), "poisson", (3, 2), margins="both"),
-        pyrobic.fit(counts(exposure=t), "poisson", (3, 2), exposure=t),
-        pyrobic.fit(shifted, "gaussian", (3, 2), margins="rows"),
-    ]:
-        assert pyrobic.diagnose(fit).ok
+def followed(fit):
+    diagnosis = pyrobic.diagnose(fit)
+    return diagnosis, eval(diagnosis.next_step, {"fit": fit, "pyrobic": pyrobic})
+
+
+def diagonal(count):
+    z = np.arange(15 * count) % count
+    return rng().random((len(z),) * 2) < 0.1 + 0.8 * (z[:, None] == z)
+
+
+def shifted():
+    return pyrobic.fit(planted("gaussian", (80, 60)).y + rng().normal(0, 1, (80, 1)), "gaussian", (3, 2))
+
+
+def two_tables():
+    tables = {"a": counts((60, 20)), "b": counts((60, 20), exposure=factors(60, 1))}
+    return pyrobic.fit(tables, "poisson", (3, 2))
+
+
+def binary():
+    return pyrobic.fit(planted("bernoulli").y, "poisson", (3, 2))
+
+
+STEPS = [
+    ("max_iter", "computation", lambda: pyrobic.fit(counts(), "poisson", (3, 2), init="dirichlet", max_iter=2)),
+    ("max_time=None", "computation", lambda: pyrobic.fit(counts(), "poisson", max_time=1e-9)),
+    ("init='search'", "computation", lambda: from_labels(lambda z: z.clip(0, 1), (3, 2))),
+    ("effort=4", "computation", lambda: missed(pyrobic.fit(diagonal(6), "bernoulli", (3, 3)))),
+    ("n_classes=None", "model", lambda: pyrobic.fit(diagonal(6), "bernoulli", (3, 3))),
+    ("n_classes=None", "model", lambda: from_labels(halved, (4, 2))),
+    ("n_classes=(None, 'each')", "model", lambda: pyrobic.fit(counts((200, 8)), "poisson", (2, "each"))),
+    (
+        "margins='both'",
+        "model",
+        lambda: pyrobic.fit(counts(exposure=factors(80, 1) * factors(1, 60)), "poisson", (3, 2)),
+    ),
+    ("margins='rows'", "model", shifted),
+    ("margins={'b': 'rows'}", "model", two_tables),
+    ("family='negative_binomial'", "model", overdispersed),
+    ("family='bernoulli'", "model", binary),
+]
+
+
+def missed(fit):
+    """As if a search with free counts had ended here."""
+    recipe = dataclasses.replace(fit.record.recipe, ranges=(range(1, 51),) * 2, open_ended=[0, 1])
+    return pyrobic.Fit(dataclasses.replace(fit.record, recipe=recipe), fit.all_data)
+
+
+@pytest.mark.parametrize(("call", "verdict", "make"), STEPS, ids=[call for call, *_ in STEPS])
+def test_following_the_next_step_improves_the_fit(call, verdict, make):
+    diagnosis, better = followed(fit := make())
+    assert call in diagnosis.next_step
+    assert not diagnosis.verdicts[verdict].ok
+    assert better.elbo > fit.elbo + 1
+    assert pyrobic.diagnose(better).next_step is None
+
+
+def test_more_draws_make_short_chains_converge():
+    diagnosis, better = followed(pyrobic.fit(counts((30, 20)), "poisson", (3, 2), method="gibbs", draws=8, chains=1))
+    assert "draws=" in diagnosis.next_step
+    assert better.converged
+
+
+def test_gibbs_widens_intervals_that_are_too_narrow(monkeypatch):
+    monkeypatch.setattr(gibbs, "MOST_SWEEPS", 1)
+    diagnosis, better = followed(fit := weak(init="spectral"))
+    assert "method='gibbs'" in diagnosis.next_step
+    assert [name for name, verdict in diagnosis.verdicts.items() if not verdict.ok] == ["row_labels", "intervals"]
+    (low, high), (wide_low, wide_high) = fit.theta_interval(), better.theta_interval()
+    assert (wide_high - wide_low).mean() > 1.2 * (high - low).mean()
+
+
+def test_an_ensemble_predicts_better_where_runs_disagree():
+    y = rng().normal(0, 1, (60, 2)) @ np.random.default_rng(1).normal(0, 1, (2, 40))
+    y += np.random.default_rng(3).normal(0, 0.5, y.shape)
+    rows, cols = np.nonzero(held := np.random.default_rng(2).random(y.shape) < 0.15)
+    fit = pyrobic.fit(np.where(held, np.nan, y), "gaussian", (8, 8), effort=0.1, tol=1e-3)
+    call = pyrobic.diagnose(fit).next_step
+    runs = eval(call.replace("ensemble(fit)", "ensemble(fit, runs=3, workers=1)"), {"fit": fit, "pyrobic": pyrobic})
+    alone, together = (one.log_predictive(rows, cols, y[held]).mean() for one in (fit, runs))
+    assert len(runs) == 3
+    assert together > alone + 0.02
+
+
+def test_merged_blocks_fail_the_labels_but_not_the_computation():
+    verdicts = pyrobic.diagnose(pyrobic.fit(diagonal(40), "bernoulli", (13, 13))).verdicts
+    assert [name for name, verdict in verdicts.items() if not verdict.ok] == ["row_labels", "col_labels", "model"]
+
+
+def test_a_small_misfit_is_told_but_passes():
+    theta = np.stack([RATES, np.full((3, 2), 0.07)], -1)
+    diagnosis = pyrobic.diagnose(
+        pyrobic.fit(pyrobic.simulate("negative_binomial", theta, (150, 120)).y, "poisson", (3, 2))
+    )
+    assert diagnosis["dispersion"].value > 1.15
+    assert diagnosis.ok
+
+
+def test_classic3_passes_on_the_computation_and_the_row_labels():
+    verdicts = pyrobic.diagnose(pyrobic.fit(classic3(), "poisson", (3, 12), margins="both")).verdicts
+    assert verdicts["computation"].ok
+    assert verdicts["row_labels"].ok
 
 
 def test_a_fault_is_not_blamed_on_other_causes():
@@ -153,7 +249,7 @@ def test_dispersion_is_the_variance_over_the_mean():
 
 def test_the_short_run_measures_what_a_long_one_does():
     fit = weak()
-    (low, high), theta = fit.theta_interval(), weak(method="gibbs", init=fit).draws["theta"]
+    (low, high), theta = fit.theta_interval(), weak(method="gibbs", init=fit, tol=0).draws["theta"]
     expected = ((low <= theta) & (theta <= high)).mean()
     assert pyrobic.diagnose(fit)["mean_field"].value == pytest.approx(expected, abs=0.06)
 

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pyro.distributions as dist
 import pytest
 import torch
 from scipy import stats
@@ -8,6 +9,7 @@ from scipy.special import betaln, gammaln, logsumexp, softmax
 
 import pyrobic
 from pyrobic.inference import gibbs, starts
+from pyrobic.inference.mixing import effective_size
 from pyrobic.model.building import make_problem
 from pyrobic.model.dataset import as_dataset
 from tests.helpers import CONJUGATE, ari, planted
@@ -134,8 +136,8 @@ def test_simulation_based_calibration():
         problem = make_problem(as_dataset(y, "poisson"), prior={"shape": 2.0, "rate": 1.0})
         first = [problem.start(starts.dirichlet_start(problem, (2, 2), rng)) for _ in range(chains)]
         state = gibbs.begin(problem, first)
-        for _ in range(25):
-            state, _ = gibbs.step(problem, state)
+        for sweep in range(25):
+            state, _ = gibbs.step(problem, state, collapse=sweep % 3 == 0)
         phi1, phi2 = (side.phi for side in state.axes)
         rates, true = (phi1.mT @ state.blocks[0].params @ phi2).numpy(), theta[z1][:, z2]
         drawn = rates[:, 0, 0], stats.poisson(rates).logpmf(y).sum((1, 2)), (state.axes[0].pi * phi1[..., 0]).sum(1)
@@ -200,12 +202,72 @@ def test_the_seed_decides_the_draws_and_torch_is_left_alone():
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_split_r_hat():
-    draws = np.random.default_rng(0).standard_cauchy((4, 200, 2))
-    ranks = stats.rankdata(draws[..., 0]).reshape(8, 100)
-    expected = np.sqrt((0.99 * ranks.var(1, ddof=1).mean() + ranks.mean(1).var(ddof=1)) / ranks.var(1, ddof=1).mean())
-    assert gibbs.split_r_hat(draws[..., 0] + np.arange(4)[:, None] * 3) > 1.2
-    assert gibbs.split_r_hat(draws[:1] + np.linspace(0, 10, 200)[:, None]) > 1.2
-    assert gibbs.split_r_hat(draws[..., 0]) == pytest.approx(max(expected, 1.0))
-    assert gibbs.split_r_hat(np.ones((4, 200))) == 1
-    assert gibbs.split_r_hat(draws > 5) < 1.02  # ties are no trend
+def test_a_column_of_many_cells_moves_as_its_posterior_says():
+    """Given theta, a column that is alone in its class would stay there, and no column would enter an empty class."""
+    rng = np.random.default_rng(0)
+    y = (rng.random((2000, 3)) < [0.5, 0.52, 0.55]) * 1.0
+    labelings = list(itertools.product((0, 1), repeat=3))
+    blocks = [[y[:, np.equal(z, m)] for m in (0, 1)] + [np.array(z)] for z in labelings]
+    weights = softmax([sum(betaln(1 + one.sum(), 1 + one.size - one.sum()) for one in own) for own in blocks])
+    fit = pyrobic.fit(y, "bernoulli", init=([0] * 2000, [0, 0, 1]), method="gibbs", chains=8, draws=200, tol=0)
+    assert 0.1 < weights[0] + weights[-1] < 0.9
+    np.testing.assert_allclose(fit.co_membership("cols"), np.tensordot(weights, together(labelings), 1), atol=0.06)
+    assert (np.diff(together(fit.draws["z2"]), axis=1).any((2, 3)).sum(1) > 20).all()
+
+
+def test_draws_that_are_too_alike_are_taken_further_apart(monkeypatch):
+    monkeypatch.setattr(gibbs, "MOST_SWEEPS", 12)
+    y = pyrobic.simulate("bernoulli", [[0.65], [0.35]], (150, 6)).y
+    options = {"method": "gibbs", "init": "spectral", "draws": 100}
+    close, apart = (pyrobic.fit(y, "bernoulli", (2, 1), tol=tol, **options).draws["pi1"] for tol in (0, None))
+    assert effective_size(apart) > 3 * effective_size(close)
+
+
+@pytest.mark.filterwarnings("ignore::pyrobic.FitWarning")
+def test_without_a_conjugate_prior_theta_follows_its_posterior_and_not_laplaces():
+    class Waiting(pyrobic.Family):
+        parameters = {"rate": dist.constraints.positive}
+
+        def distribution(self, rate):
+            return dist.Poisson(rate)
+
+    fit = pyrobic.fit([[0, 1, 0]], Waiting, (1, 1), method="gibbs", init="dirichlet", chains=40, draws=50, tol=0)
+    grid, (mean,), (sd,) = np.linspace(-15, 5, 2001), *fit.family.hyper.values()
+    weights = softmax(grid - 3 * np.exp(grid) + stats.norm(mean, sd).logpdf(grid))
+    assert weights @ grid < grid[weights.argmax()] - 0.25  # Laplace's mean is the mode
+    assert np.log(fit.draws["theta"]).mean() == pytest.approx(weights @ grid, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"margins": "rows"}, "cannot draw the margins of the bernoulli"), ({"row_covariates": range(6)}, "coefficients")],
+)
+def test_what_cannot_be_drawn_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        pyrobic.fit(np.eye(6), "bernoulli", (2, 2), method="gibbs", **options)
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_predictions_average_over_the_draws(kept, monkeypatch):
+    monkeypatch.setattr(gibbs, "KEPT_LABELS", 10**6 if kept else 32 * 6)
+    y, batches = planted("poisson", (8, 6)).y, np.arange(8) % 2
+    options = {"margins": "both", "row_batches": batches, "draws": 16, "chains": 2, "tol": 0, "init": "spectral"}
+    fit = pyrobic.fit(y, "poisson", (3, 2), method="gibbs", **options)
+    draws = {site: np.concatenate(values) for site, values in fit.record.outcome.draws.items()}
+    rates = draws["theta"][np.arange(32), :, draws["z2"][:, 2]] * draws["col_margin"][:, 2, None]
+    rates = rates * fit.batch_effects.iloc[1, 2]
+    if kept:
+        weights, rates = np.eye(3)[draws["z1"][:, 5]], rates * draws["row_margin"][:, 5, None]
+    else:
+        weights, rates = fit.phi1[5], rates * fit.parts[0].margin_moments(0)[0][:, 5].numpy()
+    assert fit.predict(5, 2) == pytest.approx((weights * rates).sum() / 32)
+    assert fit.log_predictive(5, 2, 3) == pytest.approx(np.log((weights * stats.poisson(rates).pmf(3)).sum() / 32))
+
+
+def test_new_rows_are_classified_under_each_draw():
+    y = planted("bernoulli", (10, 6)).y
+    fit = pyrobic.fit(y, "bernoulli", (3, 2), method="gibbs", draws=16, chains=2, tol=0, init="spectral")
+    theta, pi, z2 = (np.concatenate(fit.draws[site]) for site in ("theta", "pi1", "z2"))
+    cells = np.take_along_axis(theta, z2[:, None], 2)
+    expected = softmax(np.log(pi) + stats.bernoulli(cells).logpmf(y[0]).sum(2), 1).mean(0)
+    np.testing.assert_allclose(fit.classify_rows(y[:1])[0], expected)

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 import pyrobic
+from pyrobic.diagnostics.check import Check
 from pyrobic.plots import classes
 from pyrobic.plots.classes import describe_classes
 from pyrobic.plots.report import write_heatmap, write_report
@@ -70,10 +70,16 @@ def test_a_browser_shows_the_pictures_and_the_names_as_text(fit, report, tmp_pat
 def test_a_report_tells_of_empty_classes_long_classes_and_failed_checks(tmp_path, monkeypatch):
     monkeypatch.setattr(classes, "MEMBERS", 20)
     fit = pyrobic.fit(planted("gaussian").y, "gaussian", init=([0, 2] * 30, [0] * 50), max_iter=0, prior=None)
-    check = SimpleNamespace(name="zeros", ok=False, value=1.0, finding="Too many.", advice="Use <another> family.")
-    write_report(fit, tmp_path / "a.html", diagnosis=SimpleNamespace(ok=False, verdict="It fails.", checks=(check,)))
+    check = Check("zeros", False, 1.0, "Too many.", "Use <another> family.", ("model",))
+    write_report(fit, tmp_path / "a.html", diagnosis=pyrobic.Diagnosis((check,)))
     page = (tmp_path / "a.html").read_text("utf-8")
-    for text in ("This class is empty", "has the other 10", "has the other 30", "Use &lt;another&gt; family"):
+    for text in (
+        "This class is empty",
+        "has the other 10",
+        "has the other 30",
+        "Use &lt;another&gt; family",
+        "next step",
+    ):
         assert text in page
 
 
