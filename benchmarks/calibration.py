@@ -93,7 +93,7 @@ def signal(seeds):
         theta = 0.5 + strength * PATTERN
         truth = pyrobic.simulate("bernoulli", theta, SHAPE, seed=seed)
         cavi = pyrobic.fit(truth.y, "bernoulli", CLASSES, seed=seed)
-        gibbs = pyrobic.fit(truth.y, "bernoulli", method="gibbs", init=cavi, seed=seed)
+        gibbs = pyrobic.fit(truth.y, "bernoulli", method="gibbs", init=cavi, seed=seed, tol=0)  # one sweep a draw
         diagnosis = pyrobic.diagnose(cavi)
         coverages = [covered(fit, truth, theta) for fit in (cavi, gibbs)]
         return *coverages, diagnosis["mean_field"].value, diagnosis["labels"].value, not diagnosis.ok

@@ -75,11 +75,12 @@ def races(folder=None):
         )
     rows = []
     for name, (y, family, counts, options) in cases.items():
-        table = pyrobic.compare(y, family, counts, seeds=3, **options).table
+        table = (race := pyrobic.compare(y, family, counts, seeds=3, **options)).table
         for method, runs in table.groupby("method", sort=False):
-            medians = runs[["seconds", "passes", "gap", "finished_gap"]].median().to_dict()
-            rows.append({"data": name, "method": method} | medians | {"status": ", ".join(runs["status"])})
-    show("Medians over three spectral starts", rows)
+            medians = runs[["seconds", "passes_to_best", "passes", "gap"]].median().to_dict()
+            medians["most below CAVI"] = (table["elbo"][table["method"] == "cavi"].to_numpy() - runs["elbo"]).max()
+            rows.append({"data": name, "method": method} | medians | {"tolerance": race.tolerance})
+    show("Medians over three starts", rows)
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def check_labels(fit: Estimates) -> Check:
 
 
 def check_classes(fit: Estimates) -> Check:
-    faults, affects, counts = [], [], list(fit.state.counts)
+    faults, affects, counts = [], [], fit.state.counts
     for axis in inferred_axes(fit.record.tables):
         line, first = axis_name(fit, axis), fit.first_classes[axis - 1] if axis else 0
         empty = np.setdiff1d(np.arange(counts[axis]), occupied_classes(fit, axis))
@@ -113,12 +113,12 @@ def check_baselines(part: TableEstimates) -> list[Check]:
     sides = [side for side in (ROWS, COLS) if may_follow_totals(part, side)]
     if not sides:
         return []
-    share, side = max((_sliced_share(part, side), side) for side in sides)
+    sliced = {side: _sliced_share(part, side) for side in sides}
+    share, side = max((share, side) for side, share in sliced.items())
     if share >= BY_TOTALS:
         finding = f"The {LINES[side]} totals make up {share:.0%} of how two classes that run into each other differ."
-        return [
-            judged("levels", share, finding, margin_advice(side), [LABELS[side], MODEL], with_margins(part, [side]))
-        ]
+        remedy = with_margins(part, [side for side, share in sliced.items() if share >= BY_TOTALS])
+        return [judged("levels", share, finding, margin_advice(side), [MODEL], remedy)]
     share, side = max((baseline_share(part, side), side) for side in sides)
     finding = f"The {LINES[side]} totals make up {share:.0%} of how the {LINES[side]} classes differ."
     if share >= BY_TOTALS:

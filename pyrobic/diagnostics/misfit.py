@@ -105,9 +105,12 @@ class Misfit:
             replicated += [measure(cells.sample()[0]) for _ in range(count - len(replicated))]
             for name in names:
                 values = [one[name] for one in replicated]
-                least = 1 / len(y) if name in ("zeros", "tails") else 0.0  # a share is known only to one cell
+                # Few replicates may agree by chance. A share is known only as well as the count behind it.
+                mean = float(np.mean(values))
+                rarer = min(mean, 1 - mean) if name in ("zeros", "tails") else None
+                least = 0.0 if rarer is None else math.sqrt(max(rarer * len(y) / 2, 1)) / len(y)
                 spread = max(float(np.std(values, ddof=1)), least)
-                self.contrasts[name] = Contrast(float(observed[name]), float(np.mean(values)), spread)
+                self.contrasts[name] = Contrast(float(observed[name]), mean, spread)
             large = [own for name, own in self.contrasts.items() if self._large(name)]
             if not large or (count > REPLICATES[0] and all(own.beyond(FAR_OUT) for own in large)):
                 break
@@ -115,8 +118,8 @@ class Misfit:
     @property
     def exact(self) -> bool:
         """Whether the cells follow their family's distribution."""
-        spread = self.contrasts.get("dispersion")
-        return not (self._fails("tails") or (spread and spread.beyond(SURPRISE) and spread.ratio > LEAST_RATIO))
+        own = [self.contrasts[name] for name in ("dispersion", "tails") if name in self.contrasts]
+        return not any(one.beyond(SURPRISE) and one.ratio > LEAST_RATIO for one in own)
 
     def checks(self) -> list[Check]:
         makers = {"tails": self._tails, "dispersion": self._dispersion, "zeros": self._zeros}

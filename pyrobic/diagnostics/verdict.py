@@ -184,8 +184,8 @@ def diagnose(fit: Predictor, *, seed: int = 0) -> Diagnosis:
     --------
     >>> import pyrobic
     >>> y = pyrobic.simulate("negative_binomial", [[[9, 1], [2, 1]], [[2, 1], [9, 1]]], (80, 60)).y
-    >>> pyrobic.diagnose(pyrobic.fit(y, "poisson", (2, 2)))["dispersion"].advice
-    "Refit with family='negative_binomial'."
+    >>> pyrobic.diagnose(pyrobic.fit(y, "poisson", (2, 2))).next_step
+    "fit.refit(family='negative_binomial')  # the counts are overdispersed"
     """
     if not isinstance(fit, Predictor):
         raise ValueError(f"fit must be a result of pyrobic.fit, not {type(fit).__name__}")
