@@ -11,7 +11,7 @@ import numpy as np
 import pyrobic
 from benchmarks.diagnosis import REAL, load
 from benchmarks.timing import once, show
-from pyrobic.inference.mixing import mixing as mixing_of
+from pyrobic.inference.mixing import mixing as measured
 
 BINARY = ["house_votes84", "fraction_subtraction", "fungus_tree"]
 
@@ -37,7 +37,7 @@ def mixing(folder):
     for name in BINARY:
         for options in ({}, {"n_classes": (3, 3), "init": "dirichlet"}):
             fit = pyrobic.fit(load(folder, name), "bernoulli", method="gibbs", **options)
-            r_hat, size = mixing_of(fit.record.tables, fit.record.outcome.draws)
+            r_hat, size = measured(fit.record.tables, fit.record.outcome.draws)
             together = (fit.draws["z2"][..., None] == fit.draws["z2"][..., None, :]).mean(1)
             row = {"data": name, "start": fit.start, "classes": fit.n_classes, "R-hat": r_hat, "effective size": size}
             rows.append(row | {"columns' co-membership, most between chains": np.ptp(together, axis=0).max()})

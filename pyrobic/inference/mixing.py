@@ -16,6 +16,9 @@ MOST_R_HAT, LEAST_SIZE = 1.05, 100.0
 WATCHED_CELLS = 64
 """The cells of each table whose own theta is watched. They cover a short side whole."""
 
+CHUNK = 1 << 21
+"""Values that are examined at once."""
+
 
 class Mixing(NamedTuple):
     r_hat: float  # the largest
@@ -30,7 +33,9 @@ def mixing(tables: Sequence[TableModel], draws: Mapping[str, np.ndarray]) -> Mix
     """Of theta and pi, and of quantities that no numbering of the classes changes."""
     aligned = [values for name, values in draws.items() if name.startswith(("theta", "pi"))]
     watched = [*aligned, *(values for table in tables for values in label_free(tables, table, draws))]
-    return Mixing(max(map(split_r_hat, watched)), min(map(effective_size, watched)))
+    flat = [values.reshape(*values.shape[:2], -1) for values in watched]
+    found = [mixing_of(part) for values in flat for part in np.array_split(values, 1 + values.size // CHUNK, 2)]
+    return Mixing(max(one.r_hat for one in found), min(one.size for one in found))
 
 
 def label_free(
@@ -60,36 +65,26 @@ def _spread(size: int) -> np.ndarray:
     return np.resize(np.random.default_rng(size).permutation(size), WATCHED_CELLS)
 
 
-def split_r_hat(draws: np.ndarray) -> float:
-    """The largest of draws (chain, draw, ...)."""
+def mixing_of(draws: np.ndarray) -> Mixing:
+    """Of draws (chain, draw, ...). The size comes from Geyer's initial monotone sequence."""
     if draws.shape[1] < 4:
-        return np.inf
+        return Mixing(np.inf, 0.0)
     ranks = _split_ranks(draws)
-    return float(np.sqrt(_pooled_variance(ranks) / ranks.var(1, ddof=1).mean(0)).max(initial=1.0))
-
-
-def effective_size(draws: np.ndarray) -> float:
-    """The smallest of draws (chain, draw, ...), by Geyer's initial monotone sequence."""
-    if draws.shape[1] < 4:
-        return 0.0
-    ranks = _split_ranks(draws)
+    pooled = ranks.var(1).mean(0) + ranks.mean(1).var(0, ddof=1)
     n_halves, n = ranks.shape[:2]
     power = np.abs(np.fft.rfft(ranks - ranks.mean(1, keepdims=True), 2 * n, 1)) ** 2
     covariance = np.fft.irfft(power.mean(0), axis=0)[:n] / (n - 1)
-    correlation = 1 - (covariance[0] - covariance) / _pooled_variance(ranks)
+    correlation = 1 - (covariance[0] - covariance) / pooled
     pairs = np.minimum.accumulate(correlation[: n - 1 : 2] + correlation[1::2]).clip(0)
-    return float(n_halves * n / (2 * pairs.sum(0) - 1).max(initial=1.0))
+    r_hat = np.sqrt(pooled / covariance[0]).max(initial=1.0)
+    return Mixing(float(r_hat), float(n_halves * n / (2 * pairs.sum(0) - 1).max(initial=1.0)))
 
 
 def _split_ranks(draws: np.ndarray) -> np.ndarray:
     """(half of a chain, draw, quantity), without those that are constant. On ranks, heavy tails do not matter."""
     half = draws.shape[1] // 2
-    halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * len(draws) * half, -1)
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * len(draws) * half, draws[0, 0].size)
     # Ties, as in the proportion of a single class, are broken at random: their order would read as a trend.
     shuffle = np.random.default_rng(0).permutation(len(halves))
-    ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, -1)
+    ranks = shuffle[halves[shuffle].argsort(0, kind="stable")].argsort(0).reshape(2 * len(draws), half, halves.shape[1])
     return ranks[..., (halves != halves[0]).any(0)]
-
-
-def _pooled_variance(ranks: np.ndarray) -> np.ndarray:
-    return ranks.var(1).mean(0) + ranks.mean(1).var(0, ddof=1)

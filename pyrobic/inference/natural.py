@@ -125,6 +125,6 @@ def _update(strip: Problem, axis: int, lines: np.ndarray, state: State, views: l
     """Write the best members of these lines into the state, and move pi towards its best."""
     own, (logits, margins) = state.axes[axis], cavi.class_logits(strip, axis, state, views)
     for whole, part in zip((own.phi, *own.members.margins), (cavi.memberships(logits), *margins), strict=True):
-        if whole is not None:
+        if part is not None:
             whole[..., lines] = part
     return state.with_axis(axis, own._replace(pi=own.pi.lerp(strip.axes[axis].prior.update(own.phi, own.prior), rate)))

@@ -9,7 +9,7 @@ from scipy.special import betaln, gammaln, logsumexp, softmax
 
 import pyrobic
 from pyrobic.inference import gibbs, starts
-from pyrobic.inference.mixing import effective_size
+from pyrobic.inference.mixing import mixing_of
 from pyrobic.model.building import make_problem
 from pyrobic.model.dataset import as_dataset
 from tests.helpers import CONJUGATE, ari, planted
@@ -220,7 +220,7 @@ def test_draws_that_are_too_alike_are_taken_further_apart(monkeypatch):
     y = pyrobic.simulate("bernoulli", [[0.65], [0.35]], (150, 6)).y
     options = {"method": "gibbs", "init": "spectral", "draws": 100}
     close, apart = (pyrobic.fit(y, "bernoulli", (2, 1), tol=tol, **options).draws["pi1"] for tol in (0, None))
-    assert effective_size(apart) > 3 * effective_size(close)
+    assert mixing_of(apart).size > 3 * mixing_of(close).size
 
 
 @pytest.mark.filterwarnings("ignore::pyrobic.FitWarning")
