@@ -8,9 +8,10 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import expit
 
 import pyrobic
-from tests.helpers import PRIORS, THETAS
+from tests.helpers import CUTPOINTS, PRIORS, THETAS
 
 SHAPE = (96, 72)
 COUNTS = ("poisson", "poisson_process", "negative_binomial")
@@ -78,7 +79,8 @@ class Case(NamedTuple):
         shapes = {"rows": (SHAPE[0], 1), "cols": (1, SHAPE[1]), "cells": SHAPE}
         t = None if self.exposure is None else rng.uniform(0.5, 2, shapes[self.exposure])
         sides = [side for side in ("rows", "cols") if self.margins in (side, "both")]
-        signal = PATTERN[rows][:, cols] + sum(rng.normal(0, 0.5, shapes[side]) for side in sides)
+        offsets = sum(rng.normal(0, 0.5, shapes[side]) for side in sides)
+        signal = PATTERN[rows][:, cols] + offsets
         mean = 6 * np.exp(signal) * (1 if t is None else t)
         if self.family == "gaussian":
             y = rng.normal(2 * signal)
@@ -86,6 +88,12 @@ class Case(NamedTuple):
             y = rng.negative_binomial(8, 8 / (8 + mean))
         elif self.family in COUNTS:
             y = rng.poisson(mean)
+        elif self.family == "ordinal":
+            y = np.searchsorted(CUTPOINTS, 2.5 * PATTERN[rows][:, cols] + offsets + rng.logistic(size=SHAPE))
+        elif self.family == "binomial":
+            y = rng.binomial(np.broadcast_to(t := np.round(4 * t), SHAPE).astype(int), expit(2 * signal))
+        elif self.family == "bernoulli" and sides:
+            y = rng.random(SHAPE) < expit(3.2 * PATTERN[rows][:, cols] + offsets)
         elif self.family == "bernoulli":
             y = rng.random(SHAPE) < 0.5 + 0.47 * signal
         else:
@@ -103,10 +111,10 @@ class Case(NamedTuple):
 
 GRID = [
     Case(family, *options)
-    for family in THETAS
+    for family in (*THETAS, "binomial")
     for options in itertools.product(
-        MARGINS if family in (*COUNTS, "gaussian") else [None],
-        (None, "rows", "cells") if family in COUNTS else [None],
+        [None] if family == "categorical" else MARGINS,
+        (None, "rows", "cells") if family in COUNTS else ("rows", "cells") if family == "binomial" else [None],
         (False, True),
         PRIORS,
         STORAGES,

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 import pyrobic
 
-__all__ = ["CONJUGATE", "PRIORS", "ROOT", "THETAS", "ari", "classic3", "planted", "real", "shared", "truth"]
+__all__ = ["ari"]
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -27,15 +27,22 @@ THETAS = {
     ],
     "gaussian": [[[0, 1], [3, 1]], [[3, 0.5], [0, 1.5]], [[-2, 1], [-2, 1]]],
     "negative_binomial": [[[12, 0.3], [1, 0.5]], [[1, 0.2], [9, 0.4]], [[0.3, 0.3], [0.3, 0.3]]],
+    "ordinal": [[[2.5, 1], [-2.5, 1]], [[-2.5, 0.7], [2.5, 1.4]], [[0, 1], [0, 1]]],
 }
-"""Well-separated blocks, 3 x 2, for every family."""
+"""Well-separated blocks, 3 x 2, for every family that needs no exposure."""
 
-CONJUGATE = [family for family in THETAS if family != "negative_binomial"]
+CUTPOINTS = [-1.5, -0.3, 0.2, 1.6]
+
+CONJUGATE = [family for family in THETAS if family not in ("negative_binomial", "ordinal")]
 PRIORS = ["weak", None]
 
 
 def planted(family, shape=(60, 50), **options):
-    return pyrobic.simulate(family, THETAS[family], shape, **options)
+    return simulate(family, THETAS[family], shape, **options)
+
+
+def simulate(family, theta, shape, **options):
+    return pyrobic.simulate(family, theta, shape, **({"cutpoints": CUTPOINTS} if family == "ordinal" else {}) | options)
 
 
 def shared(*parts):

@@ -25,8 +25,10 @@ def chosen():
     rng, picked = np.random.default_rng(0), []
     for (family, margins), group in itertools.groupby(GRID, lambda case: case[:2]):
         cases = list(group)
-        # These two are slow, or repeat the Poisson family's algebra.
-        brief = family == "negative_binomial" or (family == "poisson_process" and margins)
+        # These are slow, or repeat another family's algebra.
+        brief = family in ("negative_binomial", "ordinal", "binomial") or (
+            family in ("poisson_process", "bernoulli") and margins
+        )
         picked += [(cases[rng.integers(len(cases))], path) for path in (["large"] if brief else PATHS)]
     # Point estimates of nearly empty blocks are where the rounding of corrected products shows.
     return picked + [(Case("gaussian", "cols", None, gaps, None, "fortran"), "large") for gaps in (False, True)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,17 +14,25 @@ from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, Backend, Products
 from pyrobic.inference import cavi
 from pyrobic.meter import Meter
+from pyrobic.model.batches import Batches
 from pyrobic.model.cellwise import on_cells
 from pyrobic.model.margins import Margins, make_margins
 from pyrobic.model.problem import assemble
+from pyrobic.model.shared import batch_effects
+from pyrobic.model.spans import spanning
 from pyrobic.model.state import Blocks, Members, replaced
 from pyrobic.model.table import Table, TableModel
+
+UNCERTAINTY = 4.0
+"""How far a new line's margin may lie from its first estimate, on a link scale."""
+
+EFFECT_ROUNDS = 3
 
 
 class NewCells(NamedTuple):
     """New lines in one table, and what the fit knows of that table."""
 
-    model: TableModel  # with the units of the new cells' columns
+    model: TableModel  # with the units and the batches of the new cells
     params: Tensor
     data: Data
     shared: np.ndarray  # the fit's number for each line of the other side
@@ -35,25 +44,59 @@ class Classified(NamedTuple):
 
 
 def classify(parts: Sequence[NewCells], members: Sequence[Members], side: int, log_pi: Tensor) -> Classified:
-    """Step 1 or 2 for new lines of ``side``, given the fit's ``members`` of each axis."""
-    logits = scored = log_pi[:, None]
-    tables, bound = [_new_table(part, side) for part in parts], 0.0
-    for table, (_, params, _, shared) in zip(tables, parts, strict=True):
-        other = table.axes[1 - side]
-        held = replaced(tuple(members), other, members[other].take(shared))
-        params = params[:, shared] if table.each else params
+    """Step 1 or 2 for new lines of ``side``, given the fit's ``members`` of each axis.
+
+    ``log_pi`` is (J,), or with covariates (J, new lines).
+    """
+    logits = scored = log_pi.view(len(log_pi), -1)
+    tables, bound = [], 0.0
+    for part in parts:
+        other, params = part.model.axes[1 - side], part.params[:, part.shared] if part.model.each else part.params
+        held = replaced(tuple(members), other, members[other].take(part.shared))
+        table = _new_table(part, side, held)
+        held = replaced(held, table.axes[side], _unknown(members[table.axes[side]], table, side))
+        if side == COLS and table.batches is not None:
+            table = _with_own_effects(table, held, params, logits)
+        tables.append(table)
         view, eta = table.view(side, held), table.estimator.eta(params)
         bounding, constant = table.family.as_probability(table.data, eta)
         scores = view.scores(Blocks(params, eta, eta))[0]
         logits = logits + scores
         scored = scored + (scores if bounding is eta else view.scores(Blocks(params, bounding, eta))[0])
-        bound += constant + table.log_jacobian + _outside_blocks(table, 1 - side, held)
+        bound += constant + table.batches_outside_blocks + table.log_jacobian + _outside_blocks(table, 1 - side, held)
     phi = cavi.memberships(logits)
     bound += sum(table.margins[side].unscored_value(phi) for table in tables)
     return Classified(phi, bound + float(scored.logsumexp(0).sum()))
 
 
-def _new_table(part: NewCells, side: int) -> Table:
+def _unknown(fitted: Members, table: Table, side: int) -> Members:
+    """Members for the new lines, with the margins that they start from."""
+    phi = fitted.phi.new_zeros(len(fitted.phi), table.data.shape[side])
+    return Members(phi, replaced(fitted.margins, table.slot(side), table.margins[side].start(phi)))
+
+
+def _with_own_effects(table: Table, members: tuple[Members, ...], params: Tensor, log_pi: Tensor) -> Table:
+    """New columns have batch effects of their own, which are learnt in turn with their classes."""
+    for _ in range(EFFECT_ROUNDS):
+        blocks = Blocks(params, eta := table.estimator.eta(params), eta)
+        scores, margins = table.view(COLS, members).scores(blocks)
+        members = replaced(members, table.axes[COLS], Members(cavi.memberships(scores + log_pi), (margins,)))
+        batches = replace(cast(Batches, table.batches), effects=batch_effects(table, members, blocks)[0])
+        table = _with_room(table.with_shared(replace(table, batches=batches)), COLS, members)
+    return table
+
+
+def _with_room(table: Table, side: int, members: Sequence[Members]) -> Table:
+    """With series that cover the fitted lines' margins, and whatever those of the new lines may turn out to be."""
+    fitted = {1 - side: table.lines(members, 1 - side)} if 1 - side in table.shifts else {}
+    if side in table.shifts:
+        first = table.shifts[side].first
+        ends = first + first.new_tensor([[-UNCERTAINTY, UNCERTAINTY], [0.0, 0.0]])[..., None]
+        fitted[side] = torch.ones_like(ends[0]), ends
+    return spanning(table, fitted, 0.0, precise=True)
+
+
+def _new_table(part: NewCells, side: int, members: Sequence[Members]) -> Table:
     """The new lines get margins of their own, under the fit's prior. The shared lines keep theirs."""
     model, _, data, shared = part
 
@@ -62,14 +105,12 @@ def _new_table(part: NewCells, side: int) -> Table:
         if fitted := model.held_margins.get(side):
             one = ones[1 - side][None]
             prior, first = fitted.prior.for_lines(products(side, one)[0]), other.start(one)
-            new = make_margins(
-                prior, prior.start(products(side, one * prior.neutral if first is None else first[0])[0, 0])
-            )
+            others = products(side, one * prior.neutral if first is None else first[0])[0, 0]
+            new = make_margins(prior, prior.first_for(model.family, others))
         return (other, new) if side == COLS else (new, other)
 
-    return on_cells(
-        assemble(model, data if data.n_observed else data.replace(exposure=None), Backend(), Meter(), 1, find)
-    )
+    table = assemble(model, data if data.n_observed else data.replace(exposure=None), Backend(), Meter(), 1, find)
+    return on_cells(_with_room(table, side, members))
 
 
 def _outside_blocks(table: Table, side: int, members: Sequence[Members]) -> float:

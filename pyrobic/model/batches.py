@@ -38,6 +38,18 @@ class Batches:
         return self.effects[self.labels[rows], cols]
 
 
+def for_new_lines(fitted: Batches, side: int, data: Data, shared: np.ndarray, given: Any, neutral: float) -> Batches:
+    """New rows must say which batch they are in. New columns start without effects."""
+    if side == COLS:
+        effects = fitted.effects.new_full((len(fitted.names), data.shape[COLS]), neutral)
+        return replace(fitted, labels=fitted.labels[shared], effects=effects)
+    if given is None:
+        raise ValueError("batches is needed for the new rows, because the fit had row_batches")
+    given = [given] * data.shape[ROWS] if np.isscalar(given) else given
+    labels = batch_labels(given, data, "batches", fitted.names)[1]
+    return replace(fitted, labels=torch.tensor(labels), effects=fitted.effects[:, shared])
+
+
 def batch_labels(given: Any, data: Data, argument: str, names: pd.Index | None = None) -> tuple[pd.Index, np.ndarray]:
     """The names of the batches, unless they are known already, and the number of each row's."""
     frame = aligned(given, data, ROWS, argument)

@@ -20,7 +20,7 @@ from pyrobic.model.margin_prior import MAX_PRECISION, MarginPrior
 from pyrobic.model.margins import FittedMargins
 from pyrobic.model.problem import Problem
 from pyrobic.model.spans import ROOM, cramped, spanning
-from pyrobic.model.state import Members, State, replaced
+from pyrobic.model.state import Blocks, Members, State, replaced
 from pyrobic.model.table import Table
 
 WIDTH_CHANGE, CUTPOINT_CHANGE, EFFECT_CHANGE = 0.03, 0.01, 0.02
@@ -53,7 +53,7 @@ def relearnt(table: Table, state: State, first: bool = False) -> Learnt | None:
         changed |= family.differs(new, CUTPOINT_CHANGE)
         family = new
     if batches is not None:
-        effects, moved, gain = _batch_effects(table, state)
+        effects, moved, gain = batch_effects(table, members, blocks)
         batches, changed = replace(batches, effects=effects * stretch), changed or gain > EFFECT_CHANGE
     centring, margins = find_centring(table, state, table.estimator.theta(blocks.params)), list(table.margins)
     for side, own in table.fitted_margins.items():
@@ -125,15 +125,15 @@ def _precision(estimates: Tensor, information: Tensor, weights: Tensor) -> float
     return 1 / variance
 
 
-def _batch_effects(table: Table, state: State) -> tuple[Tensor, Tensor, float]:
+def batch_effects(table: Table, members: tuple[Members, ...], blocks: Blocks) -> tuple[Tensor, Tensor, float]:
     """The new effects; their average in each column, which moves into its margin; and the gain for each effect."""
     assert table.batches is not None
-    batches, members, (phi, params) = table.batches, state.members, table.lines(state.members, COLS)
+    batches, (phi, params) = table.batches, table.lines(members, COLS)
     prior, found = table.fitted_margins[COLS].prior, []
     for batch, effects in enumerate(batches.effects):
         rows = members[ROWS]._replace(phi=members[ROWS].phi * (batches.labels == batch))
         view: Any = table.view(COLS, replaced(members, ROWS, rows)).limited()
-        own = view.scores(state.blocks[table.number])[1]
+        own = view.scores(blocks)[1]
         estimates, information = view.margins.prior.evidence(own, prior.relative(params[0], effects))
         found.append(
             torch.stack([(phi * information * (estimates - prior.neutral)).sum(0), (phi * information).sum(0)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from pyrobic.data.storage import COLS, ROWS
@@ -15,17 +16,30 @@ from pyrobic.model.table import Table
 ROOM, LEAST_ROOM = 0.12, 0.25
 """What a span leaves free at each end, for margins to grow into: a share of the margins' range, and at least."""
 
+PRECISION = 1e4
+
 MEMBER = 0.01
 """A line's margin in a class must be covered if the line is this likely to be in the class."""
 
 
-def spanning(table: Table, fitted: Mapping[int, tuple[Tensor, Tensor]] | None = None, room: float = 2 * ROOM) -> Table:
-    """The table with series that cover the first margins, and any ``fitted`` memberships and margins of each side."""
+def spanning(
+    table: Table,
+    fitted: Mapping[int, tuple[Tensor, Tensor]] | None = None,
+    room: float = 2 * ROOM,
+    precise: bool = False,
+) -> Table:
+    """The table with series that cover the first margins, and any ``fitted`` memberships and margins of each side.
+
+    A table that is used only once may be ``precise``: then each line gets the same result beside any other lines.
+    """
     family = table.family
     if not isinstance(family, Smooth) or not (table.shifts or any(own is not None for own in table.known_offsets)):
         return table
     ends = [needed(table, side, (fitted or {}).get(side), room) for side in (ROWS, COLS)]
-    weights = [float(family.line_weights(totals).quantile(0.9)) for totals in table.line_totals]
+    weights = [
+        float(np.quantile(family.line_weights(totals).cpu(), 0.9)) * (PRECISION if precise else 1)
+        for totals in table.line_totals
+    ]
     covering = replace(table, estimator=replace(table.estimator, family=family.covering(ends, weights)))
     vars(covering)["line_totals"] = table.line_totals  # which would cost two products again
     return covering

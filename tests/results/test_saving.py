@@ -18,12 +18,11 @@ from pyro.infer.autoguide import AutoNormal
 
 import pyrobic
 from pyrobic.data.storage import Storage
-from pyrobic.families.registry import FAMILIES
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.results.record import Record
 from pyrobic.results.saving import exposure as saving_exposure
 from pyrobic.results.saving.names import read_name, write_name
-from tests.helpers import PRIORS, ROOT
+from tests.helpers import PRIORS, ROOT, THETAS
 from tests.results.fixtures.make import (
     HERE,
     SHAPE,
@@ -39,7 +38,7 @@ from tests.results.fixtures.make import (
 
 CASES = cases() | {
     f"{family}-{prior}": (cells(family), {"family": family, "prior": prior, "init": "spectral"})
-    for family in FAMILIES
+    for family in THETAS
     for prior in PRIORS
 }
 SHORT = {"max_iter": 5, "tol": 0}
