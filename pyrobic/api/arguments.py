@@ -27,7 +27,7 @@ OPTIONS = {
     "batch_size": ("svi", "natural"),
     "step_size": ("svi", "natural"),
     "loss": ("svi",),
-    "model": ("svi",),
+    "model": ("cavi", "svi"),
     "autoguide": ("svi",),
     "chains": ("gibbs",),
     "draws": ("gibbs",),
@@ -132,10 +132,8 @@ def _with_known(problem: Problem, ranges: tuple[range, ...]) -> tuple[range, ...
 def _checked_options(method: str, shape: list[int], options: dict[str, Any]) -> dict[str, Any]:
     for name in options:
         choice("a method's option", name, OPTIONS)
-        if name == "model" and method != "svi":
-            raise ValueError(
-                f"method={method!r} has closed forms only for the plain model: fit model with method='svi'"
-            )
+        if name == "update_order" and "model" in options:
+            raise ValueError("update_order belongs to the plain model, not to one of your own")
         if method not in OPTIONS[name]:
             raise ValueError(f"{name} belongs to method={' or '.join(map(repr, OPTIONS[name]))}, not to {method!r}")
     checks: dict[str, Any] = {

@@ -138,7 +138,7 @@ def fit(
     loss
         SVI: ``"factored"`` or ``"enumerated"``. By default, the faster one that applies.
     model
-        SVI: a subclass of ``BiclusterModel``, or a function of ``(data, family, n_classes)`` that makes one.
+        CAVI and SVI: a subclass of ``BiclusterModel``, or a function of ``(data, family, n_classes)`` that makes one.
     autoguide
         SVI: a Pyro autoguide class for the continuous global sites.
     chains, draws

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyrobic.data.data import Data
-from pyrobic.data.exposure import by_line
+from pyrobic.data.exposure import by_line, of_lines
 from pyrobic.data.sparse import Bags
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products
 
@@ -73,8 +73,8 @@ def list_entries(data: Data, factors: Sequence[np.ndarray | None] = (None, None)
     scales = [np.ones(n) if own is None else own for n, own in zip(data.shape, factors, strict=True)]
     scales[ROWS] = scales[ROWS] * data.cells.presence()
     cells, exposure = data.cells, data.exposure
-    if found := exposure and by_line(exposure):
-        scales[found[0]] = scales[found[0]] * found[1]
+    if exposure is not None and (side := by_line(exposure)) is not None:
+        scales[side] = scales[side] * of_lines(exposure, side)
         exposure = None
     unlisted_zeros = cells.unlisted_zeros > 0
     by_exposure = exposure is not None and unlisted_zeros

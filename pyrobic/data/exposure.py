@@ -45,12 +45,19 @@ def align_exposure(exposure: Any, data: Labelled) -> Storage:
     )
 
 
-def by_line(exposure: Storage) -> tuple[int, np.ndarray] | None:
-    """A side and the exposure of each of its lines, if the exposure was given as a vector or a number."""
-    if not isinstance(exposure, DenseStorage) or all(exposure.array.strides):
-        return None
-    side = ROWS if exposure.array.strides[1] == 0 else COLS
-    return side, np.nan_to_num(np.moveaxis(exposure.array, side, 0)[:, 0].astype(np.float64))
+def by_line(exposure: Storage) -> int | None:
+    """The side, if any, on which each line has one exposure for all its cells. NaN stands for any."""
+    if isinstance(dense := exposure.compact(), DenseStorage):
+        for side in sorted((ROWS, COLS), key=lambda side: dense.shape[1 - side] > 1):
+            if not (np.fmin.reduce(dense.array, 1 - side) < np.fmax.reduce(dense.array, 1 - side)).any():
+                return side
+    return None
+
+
+def of_lines(exposure: Storage, side: int) -> np.ndarray:
+    """The exposure of each line of that side."""
+    values = np.nan_to_num(np.fmax.reduce(exposure.compact().dense(), 1 - side).astype(np.float64))
+    return np.broadcast_to(values, exposure.shape[side])
 
 
 def refuse_vector_on_square(exposure: tuple[int, ...], cells: tuple[int, ...]) -> None:

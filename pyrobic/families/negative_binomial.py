@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from pyrobic.data.data import Data
-from pyrobic.data.exposure import align_exposure, by_line
+from pyrobic.data.exposure import align_exposure, by_line, of_lines
 from pyrobic.data.powers import Powers
-from pyrobic.data.storage import Backend, Products, Statistics
+from pyrobic.data.storage import ROWS, Backend, Products, Statistics
 from pyrobic.families import chebyshev
 from pyrobic.families.base import BaseFamily, SizeFactors
 from pyrobic.families.estimators import Moments, on_device
@@ -33,8 +33,8 @@ from pyrobic.families.unconstrained import PRIOR_SD, REACH
 LEAST_DISPERSION, MOST_DISPERSION = 1e-7, 1e4
 """Nearer to the Poisson than the first, the log-gamma terms of the distribution cancel to rounding noise."""
 
-ANCHOR_ERROR = 1e-4
-"""About the most nats by which the interpolation of G misses, for any count and dispersion."""
+ANCHOR_ERROR, FEW_CELLS = 1e-4, 5000
+"""About the most nats by which the interpolation of G misses. In a table of few cells, it is as exact as rounding."""
 
 TABULATED = 1 << 16
 """Up to this count the weights of the anchors are looked up."""
@@ -68,14 +68,14 @@ def _profiles(y: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=32)
-def anchors_up_to(most: float) -> tuple[float, ...]:
+def anchors_up_to(most: float, error: float = ANCHOR_ERROR) -> tuple[float, ...]:
     """Counts whose G span that of all others, by a QR decomposition with pivoting."""
     from scipy.linalg import qr
 
     candidates = np.unique(np.geomspace(2, max(most, 2), 200).round())
     triangle, pivots = qr(_profiles(torch.tensor(candidates)).numpy().T, mode="r", pivoting=True)
     sizes = abs(triangle.diagonal())
-    return tuple(sorted(candidates[pivots[: (sizes > max(8 * ANCHOR_ERROR, 1e-13 * sizes[0])).sum()]].tolist()))
+    return tuple(sorted(candidates[pivots[: (sizes > max(8 * error, 1e-13 * sizes[0])).sum()]].tolist()))
 
 
 def _anchor_weights(y: Tensor, anchors: tuple[float, ...]) -> Tensor:
@@ -113,12 +113,14 @@ class NegativeBinomial(Smooth):
     relative = Poisson
     growth = 1.3
     anchors: list[float] = field(default_factory=list)
+    exposed_side: int = ROWS
+    """The side whose lines each have one exposure, if there is any."""
 
     def forms(self) -> Sequence[BaseFamily]:
         return [NegativeBinomial(), CodedNegativeBinomial()]
 
     def form_for(self, data: Data, has_margins: bool) -> BaseFamily:
-        return self if data.exposure is None or by_line(data.exposure) else CodedNegativeBinomial()
+        return self if data.exposure is None or by_line(data.exposure) is not None else CodedNegativeBinomial()
 
     @property
     def ranges(self) -> Mapping[str, constraints.Constraint]:
@@ -156,10 +158,8 @@ class NegativeBinomial(Smooth):
     def known_offsets(self, data: Data) -> list[Any]:
         offsets: list[Any] = [None, None]
         if data.exposure is not None:
-            if not (found := by_line(data.exposure)):
-                raise ValueError("exposure must be one number for each row or for each column, as it was in the fit")
-            side, values = found
-            offsets[side] = np.log(np.where(values > 0, values, values.max() or 1.0))
+            values = of_lines(data.exposure, self.exposed_side)
+            offsets[self.exposed_side] = np.log(np.where(values > 0, values, values.max() or 1.0))
         return offsets
 
     def line_weights(self, totals: Tensor) -> Tensor:
@@ -167,13 +167,15 @@ class NegativeBinomial(Smooth):
 
     def prepare(self, data: Data, backend: Backend, factors: SizeFactors) -> tuple[Self, Products]:
         most = max(data.cells.map(lambda piece: float(np.fmax.reduce(piece.y, None, initial=0))))
-        family = replace(self, anchors=list(anchors_up_to(most)))
+        if (side := ROWS if data.exposure is None else by_line(data.exposure)) is None:
+            raise ValueError("exposure must be one number for each row or for each column, as it was in the fit")
+        anchors = anchors_up_to(most, ANCHOR_ERROR if data.cells.stored > FEW_CELLS else 0.0)
+        family = replace(self, anchors=list(anchors), exposed_side=side)
         return family, family.products(data, backend, factors)
 
     def products(self, data: Data, backend: Backend, factors: SizeFactors) -> Products:
-        if found := data.exposure and by_line(data.exposure):  # it is in the offsets, but a zero must still hide a line
-            side, values = found
-            seen = np.expand_dims(1.0 * (values > 0), 1 - side)
+        if data.exposure is not None:  # it is in the offsets, but a zero must still hide a line
+            seen = np.expand_dims(1.0 * (of_lines(data.exposure, self.exposed_side) > 0), 1 - self.exposed_side)
             data = data.replace(exposure=None if seen.all() else align_exposure(seen, data))
         return Split(data.products(Powers(), backend), data.products(Anchors(tuple(self.anchors)), backend))
 

@@ -135,9 +135,9 @@ class Ordinal(Smooth, Categorical):  # type: ignore[misc]
         # With t the logit of lying above a cutpoint, a level's probability is
         # sigmoid(t below it) * sigmoid(-t above it) * (1 - exp(t above it - t below it)).
         cutpoints, sharpness = on_device(tuple(self.cutpoints), point.device), (-point[..., 1:]).exp()
-        logits = ((point[..., :1] - cutpoints)[..., None] + offsets).mul_(sharpness[..., None])
+        logits = ((point[..., :1] - cutpoints)[..., None] + offsets) * sharpness[..., None]
         below = softplus(logits).neg_()
-        levels = logits.add_(below)
+        levels = logits + below
         levels[..., :-1, :] += below[..., 1:, :] + (-(-cutpoints.diff() * sharpness).expm1()).log()[..., None]
         return torch.cat([below[..., :1, :], levels.sub_(below[..., :1, :])], -2)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrobic.inference.recipe import Recipe
+from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.model.problem import Problem
 from pyrobic.model.state import AxisState, Blocks, State
 from pyrobic.model.table import axis_site
@@ -18,11 +18,26 @@ from pyrobic.randomness import GLOBAL_STATE
 
 CHANGEABLE = ("block_parameters", "class_probabilities", "cell_likelihood", "forward")
 
+DRAWS = 1000
+"""The draws that stand for the posterior of an extended model."""
+
+SHOWN = "value."
+"""Among an outcome's parameters, what marks those of the user's own, in the user's terms."""
+
 
 def to_pyro(
-    problem: Problem, recipe: Recipe, state: State, parameters: Mapping[str, np.ndarray] | None = None
+    problem: Problem,
+    recipe: Recipe,
+    state: State,
+    parameters: Mapping[str, np.ndarray] | None = None,
+    ascent: bool = False,
 ) -> tuple[Any, Any]:
-    """A new model and guide at ``state``, or at the ``parameters`` of an extended model."""
+    """A new model and guide at ``state``, or at the ``parameters`` of an extended model.
+
+    The ``ascent`` of CAVI gives all global sites of an extended model the guide of ``AutoNormal``.
+    """
+    from pyro.infer.autoguide import AutoNormal
+
     from pyrobic.ppl.guide import MeanFieldGuide
     from pyrobic.ppl.model import BiclusterModel
 
@@ -31,8 +46,9 @@ def to_pyro(
         if not isinstance(model, BiclusterModel):
             made = type(model).__name__
             raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {made}")
-        guide = MeanFieldGuide(model, autoguide=recipe.autoguide, _state=state)
-    if parameters:
+        normal = ascent or (recipe.method == "cavi" and recipe.model is not None)
+        guide = MeanFieldGuide(model, autoguide=AutoNormal if normal else recipe.autoguide, _state=state)
+    if parameters := {name: own for name, own in (parameters or {}).items() if not name.startswith(SHOWN)}:
         own = _named_parameters(model, guide)
         if {name: tuple(p.shape) for name, p in own.items()} != {name: p.shape for name, p in parameters.items()}:
             raise ValueError("model and autoguide must be those with which the fit was made")
@@ -41,8 +57,12 @@ def to_pyro(
     return model, guide
 
 
-def parameters_of(model: Any, guide: Any) -> dict[str, np.ndarray]:
-    return {name: value.detach().cpu().numpy() for name, value in _named_parameters(model, guide).items()}
+def extended_outcome(model: Any, guide: Any, trace: list[float], converged: bool, loss: str | None = None) -> Outcome:
+    draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
+    named = _named_parameters(model, guide) | {SHOWN + name: value for name, value in model.added_parameters().items()}
+    parameters = {name: value.detach().cpu().numpy().copy() for name, value in named.items()}
+    state, overrides = model.problem.start(guide.members()), model.overrides(*CHANGEABLE)
+    return Outcome(state, trace, converged, loss, draws=draws, parameters=parameters, overrides=overrides)
 
 
 def _named_parameters(model: Any, guide: Any) -> dict[str, Tensor]:
@@ -76,9 +96,15 @@ def draw_globals(model: Any, guide: Any, n: int) -> dict[str, Tensor]:
     """``n`` draws of theta, pi and every other global site: from the guide, or from the prior if it is None."""
     from pyro import poutine
 
-    draws, tables = defaultdict(list), model.problem.tables
-    for _ in range(n):
-        replayed = model if guide is None else poutine.replay(model, poutine.trace(guide).get_trace(only_globals=True))
+    tables, drawn = model.problem.tables, None if guide is None else guide.many_globals(n)
+    draws: dict[str, list[Tensor]] = defaultdict(list)
+    for draw in range(n):
+        if drawn is not None:
+            replayed = poutine.condition(model, {name: values[draw] for name, values in drawn.items()})
+        else:
+            replayed = (
+                model if guide is None else poutine.replay(model, poutine.trace(guide).get_trace(only_globals=True))
+            )
         trace: Any = poutine.util.prune_subsample_sites(poutine.trace(replayed).get_trace(only_globals=True))
         thetas, pis = trace.nodes["_RETURN"]["value"]
         values = {table.site("theta"): theta for table, theta in zip(tables, thetas, strict=True)}
@@ -86,4 +112,6 @@ def draw_globals(model: Any, guide: Any, n: int) -> dict[str, Tensor]:
         values |= {name: site["value"] for name, site in trace.nodes.items() if site["type"] == "sample"}
         for name, value in values.items():
             draws[name].append(value)
+        if drawn is not None and values.keys() <= drawn.keys():  # nothing else follows from the sites
+            return drawn
     return {name: torch.stack(values) for name, values in draws.items()}

@@ -55,9 +55,9 @@ def infer(problem: Problem, recipe: Recipe, found: Found | None = None) -> Outco
     found = found or begin(problem, recipe)
     problem.meter.stage = f"{recipe.method} at {counts_text(found.state)}"
     tol = recipe.rough_tol if found.rough and recipe.rough_tol else recipe.tol
-    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol), found.state)
+    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol, sites=found.sites), found.state)
     seen = {counts: run.score for counts, run in found.compared.items()}
-    if seen and recipe.method == "cavi":
+    if seen and recipe.method == "cavi" and not recipe.model:
         seen[outcome.state.counts] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
     outcome = replace(outcome, seen=seen, cut_short=problem.meter.cut_short)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
@@ -89,7 +89,12 @@ def begin(problem: Problem, recipe: Recipe, learns: bool = False) -> Found:
         state = in_given_order(found.state, orders)
         if orders and coded:  # the copy has coded its values for itself
             state = problem.start(state.members)
-        return found._replace(problem=problem, state=cavi.refined(problem, canonical(problem, state)))
+        found = found._replace(problem=problem, state=cavi.refined(problem, canonical(problem, state)))
+        if recipe.model is not None and recipe.max_iter:
+            from pyrobic.inference.extended.search import under_the_model
+
+            return under_the_model(found, recipe, rng)
+        return found
     return Found(problem, cavi.refined(problem, state), {})
 
 
@@ -107,7 +112,7 @@ def _sharing(problem: Problem, learnt: Problem, orders: list[np.ndarray] | None 
 
 def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
     """A general family is searched with a rough step 3, and often on bins. So its runs are finished on the cells."""
-    criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED))
+    criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED), model=None)
     compared = {}
     for counts, rough in found.compared.items():
         run = run_cavi(problem, plain, cavi.refined(problem, rough.state))
@@ -124,6 +129,10 @@ def _all_occupied(state: State) -> bool:
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
+    if recipe.model is not None:
+        from pyrobic.inference.extended.ascent import run_ascent
+
+        return run_ascent(problem, recipe, state)
     together = recipe.update_order == "simultaneous"
     momentum = cavi.MOMENTUM * (recipe.start == "search" and not together)  # any other start is Algorithm 1 alone
     return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, together, momentum=momentum))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,7 @@ class Recipe:
     draws: int = 500
     model: Any = None
     autoguide: Any = None
+    sites: Mapping[str, Any] = field(default_factory=dict, compare=False)  # where an extended model's CAVI starts
 
 
 @dataclass(frozen=True)

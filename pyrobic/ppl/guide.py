@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pyro import poutine
 from pyro.infer.autoguide import AutoNormal, init_to_median, init_to_value
 from pyro.nn import PyroParam
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import biject_to, constraints
 
 from pyrobic.data.storage import ROWS
 from pyrobic.families.dirichlet import normalise
@@ -25,6 +26,7 @@ from pyrobic.model.options import by_table
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import AxisState, Members, State
 from pyrobic.model.table import Table, axis_site
+from pyrobic.ppl.checks import global_sites
 from pyrobic.ppl.model import Batch, BiclusterModel, attribute, axis_attribute
 from pyrobic.ppl.module import LocalModule, local_parameters
 from pyrobic.randomness import seeded
@@ -87,7 +89,7 @@ class MeanFieldGuide(LocalModule):
         else:
             model.set_estimates(state)
         with seeded(0), poutine.block():
-            sites = poutine.trace(model).get_trace(only_globals=True).stochastic_nodes
+            sites = global_sites(model, check_cells=type(self).forward is MeanFieldGuide.forward)
         if autoguide is None and set(sites) == set(start) and not model.overrides("block_parameters"):
             for name, parameter in posteriors.items():
                 setattr(self, f"{name}_posterior", parameter)
@@ -142,6 +144,27 @@ class MeanFieldGuide(LocalModule):
         for axis in self.model.problem.inferred:
             members[axis] = Members(self.logits(axis).T.softmax(0), self.margins(axis)).map(Tensor.clone)
         return members
+
+    @torch.no_grad()
+    def set_members(self, members: Sequence[Members]) -> None:
+        problem = self.model.problem
+        for axis in problem.inferred:
+            setattr(self, axis_attribute("logits", problem, axis), members[axis].phi.T.log().clamp_min(LEAST_LOGIT))
+        for table in problem.tables:
+            for side in table.fitted_margins:
+                setattr(self, attribute(f"margin{side + 1}", table), table.lines(members, side)[1])
+
+    @torch.no_grad()
+    def many_globals(self, n: int) -> dict[str, Tensor] | None:
+        """``n`` draws of each global site at once, if the guide is one for which that is known to be right."""
+        if type(self.auto) is not AutoNormal:
+            return None
+        drawn = {}
+        for name, site in self.auto.prototype_trace.iter_stochastic_nodes():
+            with local_parameters():
+                loc, scale = (attrgetter(name)(own) for own in (self.auto.locs, self.auto.scales))
+            drawn[name] = biject_to(site["fn"].support)(loc + scale * torch.randn(n, *loc.shape).to(loc))
+        return drawn
 
     def holder(self, name: str, ending: str = "") -> tuple[Any, str]:
         """The module and the attribute that hold theta or pi in the plain model: its estimate, or its posterior."""

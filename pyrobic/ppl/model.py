@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -221,6 +222,23 @@ class BiclusterModel(LocalModule):
         """A context in which the global sites have these values, for calling ``cell_distribution``."""
         with local_parameters(), self._pyro_context, poutine.block(), poutine.condition(data=dict(values)):
             yield self.forward(only_globals=True)
+
+    @contextmanager
+    def traced(self, values: Mapping[str, Tensor]) -> Iterator[tuple[Globals, Any]]:
+        """``given``, which also gives the log density of the values."""
+        with local_parameters(), self._pyro_context, poutine.block(), poutine.condition(data=dict(values)):
+            with poutine.trace() as tracer:
+                found = self.forward(only_globals=True)
+            yield found, poutine.util.prune_subsample_sites(tracer.trace).log_prob_sum()
+
+    def added_parameters(self) -> dict[str, Tensor]:
+        """The values of the point parameters that an extension has added."""
+        problem = self.problem
+        own = {attribute("theta", table) for table in problem.tables}
+        own |= {axis_attribute(problem.axes[axis].site, problem, axis) for axis in problem.inferred}
+        names = [name.removesuffix("_unconstrained") for name, _ in self.named_parameters()]
+        with local_parameters(), poutine.block():
+            return {name: attrgetter(name)(self) for name in names if problem.has_prior or name not in own}
 
     def overrides(self, *methods: str) -> list[str]:
         """Those of ``methods`` that differ from this class's own."""

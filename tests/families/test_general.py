@@ -76,7 +76,8 @@ def test_laplace_approximates_the_evidence_and_the_interval():
 @pytest.mark.parametrize("margins", [None, "both"])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_the_negative_binomial_has_pyros_elbo(form, margins):
-    t = np.linspace(0.5, 2, 20)
+    """Its margins are held only beside an exposure for each cell. test_smooth.py has those that are summed out."""
+    t = np.linspace(0.5, 2, 20) * (np.random.default_rng(0).integers(1, 3, (30, 20)) if margins else 1)
     y = planted("negative_binomial", (30, 20), exposure=t, observed_rate=0.9).y
     start = reference.random_memberships(y.shape, (3, 2))
     fit = pyrobic.fit(

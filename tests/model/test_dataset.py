@@ -188,7 +188,7 @@ def test_columns_of_one_ordered_type_share_its_scale_whatever_they_show(family, 
     frame = pd.DataFrame({"q1": ["never", "rarely"] * 20, "q2": ["often", "always"] * 20}).astype(scale)
     frame.to_parquet(tmp_path / "a.parquet")
     for data in (frame, pyrobic.Data(frame), pyrobic.read(tmp_path / "a.parquet", row_names=False)):
-        assert tables(data, family) == {"categorical": ["q1", "q2"]}
+        assert tables(data, family) == {"ordinal" if family == "mixed" else family: ["q1", "q2"]}
 
 
 def test_one_exposure_reaches_the_counts_among_the_columns_of_a_dict():

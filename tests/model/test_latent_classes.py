@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 import pyrobic
 from tests.cases import forced
-from tests.helpers import PRIORS, THETAS, ari, planted, real
+from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real
 
 SHAPE = (30, 7)
 
@@ -33,7 +33,7 @@ def test_it_is_the_block_model_in_which_each_column_is_known_to_be_alone(family,
     np.testing.assert_allclose(each.classify_rows(y[:4]), known.classify_rows(y[:4]), atol=1e-4)
     assert each.n_classes == (3, 7)
     assert (each.phi2 == np.eye(7)).all()
-    if prior is None or (margins is None and family != "negative_binomial"):
+    if prior is None or (margins is None and family in CONJUGATE):
         assert -TraceEnum_ELBO(max_plate_nesting=2).loss(*each.to_pyro()) == pytest.approx(each.elbo, rel=1e-8)
 
 
