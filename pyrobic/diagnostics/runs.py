@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -33,14 +32,13 @@ SETTLING_SWEEPS = 8
 """Sweeps that carry a fit's memberships to the optimum of a part of its data."""
 
 
-def rerun(fit: Estimates, problem: Problem, number: int, **changes: Any) -> Estimates:
-    """The fit's recipe, with ``changes``, from a start of its own and with its classes numbered as the fit's."""
+def rerun(fit: Estimates, problem: Problem, number: int) -> Estimates:
+    """The fit's recipe, from a start of its own and with its classes numbered as the fit's."""
     recipe = driver.independent(fit.record.recipe, number, fit.state)
     # A given start would only repeat the fit. An extension's sites cannot be renumbered afterwards, so its start
     # must already tell the classes apart.
     if not isinstance(recipe.init, str) or fit.draws:
         recipe = replace(recipe, init="search", start="search")
-    recipe = replace(recipe, **changes)
     start = aligned(fit.state, driver.begin(problem, recipe).state)
     outcome = driver.METHODS[recipe.method](problem, recipe, start)
     if not outcome.draws:
@@ -50,18 +48,15 @@ def rerun(fit: Estimates, problem: Problem, number: int, **changes: Any) -> Esti
 
 def runnable(fit: Estimates, seed: int) -> tuple[Estimates, Problem]:
     """The fit and its problem. Where a problem would take too much memory, both are for part of the longer side."""
-    listed = sum(p.data.cells.stored for p in fit.parts if not p.family.conjugate or p.family.n_free >= FEW_LEVELS)
+    listed = sum(p.data.cells.stored for p in fit.parts if p.family.coded or p.family.n_free >= FEW_LEVELS)
     if listed <= MOST_LISTED:
         return fit, fit.problem()
     record, lines = fit.record, [np.arange(axis.size) for axis in fit.record.axes]
     longer = 0 if fit.several or record.tables[0].each else int(np.argmax(fit.shape))
     count = math.ceil(len(lines[longer]) * MOST_LISTED / listed)
     lines[longer] = np.sort(np.random.default_rng(seed).choice(lines[longer], count, replace=False))
-    at, tables = [torch.from_numpy(own) for own in lines], []
-    for table in record.tables:
-        tables.append(
-            replace(table, margins=(table.margins[0].take(at[0]), table.margins[1].take(at[table.number + 1])))
-        )
+    at = [torch.from_numpy(own) for own in lines]
+    tables = [table.at_lines(lines[0], lines[table.number + 1]) for table in record.tables]
     data = tuple([part.data.take(lines[0], lines[part.axis]) for part in fit.parts])
     axes = tuple([axis.take(own) for axis, own in zip(record.axes, at, strict=True)])
     problem = replace(record, axes=axes, tables=tuple(tables)).problem(data)

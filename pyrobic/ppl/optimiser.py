@@ -1,4 +1,4 @@
-"""The optimiser of ``method="svi"``: Adam, with a step size for each coordinate, and averaging."""
+"""The optimiser of ``method="svi"``: natural gradients for the memberships, Adam for the rest, and averaging."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
+from pyrobic.data.storage import ROWS
+from pyrobic.model.problem import side_of
 from pyrobic.model.table import Table
 from pyrobic.ppl.guide import MeanFieldGuide
 from pyrobic.ppl.model import attribute, axis_attribute
@@ -20,7 +22,10 @@ Its step size is multiplied by that ratio, by at most ``GROWTH`` either way, and
 """
 
 MOMENTUM, MEMORY, EPSILON = 0.7, 0.95, 1e-16
-"""Adam's constants. The memory is short and epsilon tiny, since a logit's gradient changes by orders of magnitude."""
+"""Adam's constants. The memory is short and epsilon tiny, since a gradient may change by orders of magnitude."""
+
+LEAST_LOGIT = -300.0
+"""How far a logit may lie below its line's largest, so that its gradient does not underflow."""
 
 
 class Coordinates:
@@ -50,20 +55,49 @@ class Coordinates:
         self.spread.zero_()
 
 
-class GuideAdam(PyroOptim):
-    """The memberships' logits get a first step size of their own, and are kept from saturating."""
+class Memberships:
+    """Natural gradient steps on one axis's logits (lines, J).
 
-    def __init__(
-        self, guide: MeanFieldGuide, rate: float, logit_rate: float, least_logit: float, depths: list[Tensor]
-    ) -> None:
-        """``depths`` lower the bound on each logit of each axis whose classes are inferred."""
+    The plain gradient of a logit is proportional to its class's probability, so a line that is sure would never move.
+    So is that of the line's ``margins`` (..., J, lines) in that class, which Adam gets without this factor.
+    """
+
+    def __init__(self, logits: Tensor, margins: list[Tensor], rate: float, share: float) -> None:
+        """``share`` is that of the lines in a minibatch, by which the loss is divided."""
+        self.logits, self.margins, self.rate, self.share = logits, margins, rate, share
+        self.closed = torch.zeros_like(logits[0], dtype=torch.bool)  # the classes that are kept empty
+
+    def step(self) -> None:
+        phi = self.logits.softmax(-1)  # a known label's line has no gradient, and keeps its start
+        for margins in self.margins:
+            if margins.grad is not None:
+                margins.grad.div_(phi.T)
+        if self.logits.grad is not None:
+            self.logits.sub_(self.logits.grad / phi, alpha=self.rate * self.share)
+        self.bound(LEAST_LOGIT)
+
+    def bound(self, least: float) -> None:
+        self.logits.masked_fill_(self.closed, -torch.inf)
+        self.logits.sub_(self.logits.amax(-1, keepdim=True)).clamp_min_(least).masked_fill_(self.closed, LEAST_LOGIT)
+
+
+class GuideOptimiser(PyroOptim):
+    def __init__(self, guide: MeanFieldGuide, rate: float, logit_rates: list[float], shares: list[float]) -> None:
+        """The two lists hold what ``Memberships`` takes, for each axis whose classes are inferred."""
         super().__init__(torch.optim.Adam, {})  # Pyro's SVI asks only for the type
-        problem, self.least_logit = guide.model.problem, least_logit
-        names = [axis_attribute("logits", problem, axis) for axis in problem.inferred]
-        self.logits = [getattr(guide, f"{name}_unconstrained") for name in names]
+        problem, self.guide, self.n_steps = guide.model.problem, guide, 0
+        logits = [getattr(guide, f"{axis_attribute('logits', problem, at)}_unconstrained") for at in problem.inferred]
+        margins = [
+            [
+                _margins(guide, table, side)
+                for table in problem.tables_on(axis)
+                if (side := side_of(axis)) in table.fitted_margins
+            ]
+            for axis in problem.inferred
+        ]
+        self.memberships = list(map(Memberships, logits, margins, logit_rates, shares))
         self.sums = {p: torch.zeros_like(p) for p in (*guide.model.parameters(), *guide.parameters())}
-        self.guide, self.depths, self.n_steps = guide, depths, 0
-        self.coordinates = [Coordinates(p, logit_rate if p in set(self.logits) else rate) for p in self.sums]
+        self.coordinates = [Coordinates(p, rate) for p in self.sums if p not in set(logits)]
         self.coordinates += [Coordinates(p, rate, p.new_tensor(direction)) for p, direction in _concentrations(guide)]
 
     @torch.no_grad()
@@ -71,9 +105,10 @@ class GuideAdam(PyroOptim):
         for param in params:  # a draw from a very vague posterior can underflow, and then says nothing
             if param.grad is not None:
                 param.grad.nan_to_num_(0.0, 0.0, 0.0)
+        for own in self.memberships:
+            own.step()
         for one in self.coordinates:
             one.step()
-        self.bound_logits(self.least_logit)
         for parameter, total in self.sums.items():
             total += parameter
         self.n_steps += 1
@@ -86,24 +121,49 @@ class GuideAdam(PyroOptim):
             total.zero_()
         for one in self.coordinates:
             one.adapt()
+        self._forget_closed()
         self.n_steps = 0
 
     def slow_down(self, factor: float) -> None:
         """Lower the largest step size, so that a coordinate whose gradient is all noise cannot wander off."""
         for one in self.coordinates:
             one.most_rate *= factor
+        for own in self.memberships:
+            own.rate *= factor
 
     @torch.no_grad()
     def move_baselines(self, table: Table, side: int, move: Tensor) -> None:
         """Move each class's baseline (J,), in unconstrained units, from its blocks to its margins."""
         theta = getattr(*self.guide.holder(attribute("theta", table), "_unconstrained"))
-        getattr(self.guide, attribute(f"margin{side + 1}", table) + "_unconstrained")[0] += move[:, None]
+        _margins(self.guide, table, side)[0] += move[:, None]
         theta.view(*theta.shape[:2], -1)[..., 0] += table.estimator.baseline_direction * move.unsqueeze(1 - side)
+
+    def close(self, classes: list[Tensor]) -> None:
+        """Keep these classes of each axis empty. Under a vague prior, their gradients are nothing but noise."""
+        for own, closed in zip(self.memberships, classes, strict=True):
+            own.closed = closed
+
+    @torch.no_grad()
+    def _forget_closed(self) -> None:
+        """The best posterior of a block without cells is its prior."""
+        problem = self.guide.model.problem
+        empty = {axis: own.closed for axis, own in zip(problem.inferred, self.memberships, strict=True)}
+        for table in problem.tables if problem.has_prior and any(own.any() for own in empty.values()) else ():
+            holder = self.guide.holder(attribute("theta", table))
+            params = getattr(*holder).clone()
+            params[empty[ROWS][:, None].expand(params.shape[:2]) | empty.get(table.number + 1, False)] = (
+                params.new_tensor(table.family.posterior.prior_params)
+            )
+            setattr(*holder, params)
 
     @torch.no_grad()
     def bound_logits(self, least: float) -> None:
-        for logits, depth in zip(self.logits, self.depths, strict=True):
-            logits.sub_(logits.amax(-1, keepdim=True)).clamp_min_(least - depth)
+        for own in self.memberships:
+            own.bound(least)
+
+
+def _margins(guide: MeanFieldGuide, table: Table, side: int) -> Tensor:
+    return getattr(guide, attribute(f"margin{side + 1}", table) + "_unconstrained")
 
 
 def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
@@ -113,5 +173,9 @@ def _concentrations(guide: Any) -> list[tuple[Tensor, list[float]]]:
         return []
     conjugate = [table for table in problem.tables if table.family.conjugate]
     directions = {attribute("theta", table): table.family.posterior.concentration_direction for table in conjugate}
-    directions |= {axis_attribute("pi", problem, axis): [1.0] for axis in problem.inferred if conjugate}
+    directions |= {
+        axis_attribute("pi", problem, axis): [1.0]
+        for axis in problem.inferred
+        if conjugate and not problem.axes[axis].regression
+    }
     return [(getattr(*guide.holder(name, "_unconstrained")), direction) for name, direction in directions.items()]
