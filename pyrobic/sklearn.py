@@ -18,6 +18,7 @@ from pyrobic.data.containers import is_dask, unpack
 from pyrobic.data.data import Data
 from pyrobic.families.registry import get_family
 from pyrobic.model.column_families import is_mixed
+from pyrobic.results.new_lines import Beside
 
 try:
     from sklearn.base import BaseEstimator, BiclusterMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -101,12 +102,16 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         self.criterion, self.init, self.effort, self.max_iter, self.tol = criterion, init, effort, max_iter, tol
         self.device, self.options, self.random_state = device, options, random_state
 
-    def fit(self, X: Any, y: Any = None, exposure: Any = None) -> Self:
-        """Find the classes of ``X``, in which NaN means missing. It may be a dict of tables. ``y`` is ignored."""
+    def fit(self, X: Any, y: Any = None, exposure: Any = None, batches: Any = None, covariates: Any = None) -> Self:
+        """Find the classes of ``X``, in which NaN means missing. It may be a dict of tables. ``y`` is ignored.
+
+        ``batches`` and ``covariates`` are the ``row_batches`` and ``row_covariates`` of ``pyrobic.fit``.
+        """
         counts = self.n_classes if self.n_clusters is None else self.n_clusters
         names = ("margins", "unlisted", "prior", "criterion", "init", "effort", "max_iter", "max_time", "tol", "device")
         arguments = {name: getattr(self, name) for name in names}
         arguments |= {"method": self._method(), "exposure": exposure, "seed": self._seed(), "progress": False}
+        arguments |= {"row_batches": batches, "row_covariates": covariates}
         n_groups = checked_groups(self.n_groups)
         result = fit(
             self._checked(X, reset=True),
@@ -119,35 +124,47 @@ class VariationalBiclustering(ClassNamePrefixFeaturesOutMixin, BiclusterMixin, T
         self.n_classes_, self.n_iter_ = self.result_.n_classes, len(self.result_.elbo_trace)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, exposure: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: Any, y: Any = None, exposure: Any = None, batches: Any = None, covariates: Any = None
+    ) -> np.ndarray:
         """Fit, and return ``row_labels_``."""
-        return self.fit(X, exposure=exposure).row_labels_
+        return self.fit(X, y, exposure, batches, covariates).row_labels_
 
-    def fit_transform(self, X: Any, y: Any = None, exposure: Any = None) -> np.ndarray:
+    def fit_transform(
+        self, X: Any, y: Any = None, exposure: Any = None, batches: Any = None, covariates: Any = None
+    ) -> np.ndarray:
         """Fit, and return the rows' class probabilities."""
-        return self.fit(X, exposure=exposure).transform(X, exposure)
+        return self.fit(X, y, exposure, batches, covariates).transform(X, exposure, batches, covariates)
 
-    def predict(self, X: Any, exposure: Any = None) -> np.ndarray:
+    def predict(self, X: Any, exposure: Any = None, batches: Any = None, covariates: Any = None) -> np.ndarray:
         """The most probable class of each row of ``X``, which may be new."""
-        return np.asarray(self.transform(X, exposure)).argmax(1)
+        return np.asarray(self.transform(X, exposure, batches, covariates)).argmax(1)
 
-    def predict_groups(self, X: Any, exposure: Any = None) -> np.ndarray:
+    def predict_groups(self, X: Any, exposure: Any = None, batches: Any = None, covariates: Any = None) -> np.ndarray:
         """The most probable group of each row of ``X``, which may be new."""
-        phi = np.asarray(self.transform(X, exposure))
+        phi = np.asarray(self.transform(X, exposure, batches, covariates))
         return self.result_.group_memberships(phi).argmax(1)
 
-    def transform(self, X: Any, exposure: Any = None) -> np.ndarray:
+    def transform(self, X: Any, exposure: Any = None, batches: Any = None, covariates: Any = None) -> np.ndarray:
         """The probability of each row class for each row of ``X``, (rows, J1)."""
         check_is_fitted(self)
-        return self.result_.classify_rows(self._checked(X, reset=False), exposure=exposure, unlisted=self.unlisted)
+        return self.result_.classify_rows(
+            self._checked(X, reset=False),
+            exposure=exposure,
+            unlisted=self.unlisted,
+            batches=batches,
+            covariates=covariates,
+        )
 
-    def score(self, X: Any, y: Any = None, exposure: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, exposure: Any = None, batches: Any = None, covariates: Any = None) -> float:
         """A lower bound on the log predictive probability of the rows of ``X``, averaged over them.
 
         Each row's class is summed out rather than fitted, so on held-out rows more classes do not win by default.
         """
         check_is_fitted(self)
-        phi, bound = self.result_.classified(self._checked(X, reset=False), exposure, self.unlisted)
+        phi, bound = self.result_.classified(
+            self._checked(X, reset=False), exposure, self.unlisted, Beside(batches, covariates)
+        )
         return bound / phi.shape[1]
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,9 @@ def to_pyro(
     from pyro.infer.autoguide import AutoNormal
 
     from pyrobic.ppl.guide import MeanFieldGuide
-    from pyrobic.ppl.model import BiclusterModel
 
     with GLOBAL_STATE:
-        model = (recipe.model or BiclusterModel)(problem, problem.family, problem.n_classes(state.counts))
-        if not isinstance(model, BiclusterModel):
-            made = type(model).__name__
-            raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {made}")
+        model = made_model(problem, recipe.model, state.counts)
         normal = ascent or (recipe.method == "cavi" and recipe.model is not None)
         guide = MeanFieldGuide(model, autoguide=AutoNormal if normal else recipe.autoguide, _state=state)
     if parameters := {name: own for name, own in (parameters or {}).items() if not name.startswith(SHOWN)}:
@@ -55,6 +51,15 @@ def to_pyro(
         for name, parameter in own.items():
             parameter.detach().copy_(torch.tensor(parameters[name]))
     return model, guide
+
+
+def made_model(problem: Problem, maker: Any, counts: Sequence[int]) -> Any:
+    from pyrobic.ppl.model import BiclusterModel
+
+    model = (maker or BiclusterModel)(problem, problem.family, problem.n_classes(counts))
+    if not isinstance(model, BiclusterModel):
+        raise ValueError(f"model must be a subclass of BiclusterModel or make one, but it made {type(model).__name__}")
+    return model
 
 
 def extended_outcome(model: Any, guide: Any, trace: list[float], converged: bool, loss: str | None = None) -> Outcome:
@@ -94,24 +99,28 @@ def read_guide(model: Any, guide: Any) -> State:
 @torch.no_grad()
 def draw_globals(model: Any, guide: Any, n: int) -> dict[str, Tensor]:
     """``n`` draws of theta, pi and every other global site: from the guide, or from the prior if it is None."""
-    from pyro import poutine
+    from pyro import poutine, validation_enabled
+
+    def reported(found: Any) -> dict[str, Tensor]:
+        values = {table.site("theta"): theta for table, theta in zip(tables, found.theta, strict=True)}
+        pis = found.pi.items()
+        return values | {axis_site(tables, axis, "pi"): pi.reshape(-1, pi.shape[-1]).mean(0) for axis, pi in pis}
 
     tables, drawn = model.problem.tables, None if guide is None else guide.many_globals(n)
     draws: dict[str, list[Tensor]] = defaultdict(list)
     for draw in range(n):
-        if drawn is not None:
-            replayed = poutine.condition(model, {name: values[draw] for name, values in drawn.items()})
-        else:
+        if drawn is None:
             replayed = (
                 model if guide is None else poutine.replay(model, poutine.trace(guide).get_trace(only_globals=True))
             )
-        trace: Any = poutine.util.prune_subsample_sites(poutine.trace(replayed).get_trace(only_globals=True))
-        thetas, pis = trace.nodes["_RETURN"]["value"]
-        values = {table.site("theta"): theta for table, theta in zip(tables, thetas, strict=True)}
-        values |= {axis_site(tables, axis, "pi"): pi.reshape(-1, pi.shape[-1]).mean(0) for axis, pi in pis.items()}
-        values |= {name: site["value"] for name, site in trace.nodes.items() if site["type"] == "sample"}
+            trace: Any = poutine.util.prune_subsample_sites(poutine.trace(replayed).get_trace(only_globals=True))
+            values = reported(trace.nodes["_RETURN"]["value"])
+            values |= {name: site["value"] for name, site in trace.nodes.items() if site["type"] == "sample"}
+        else:
+            with validation_enabled(False), model.given({name: own[draw] for name, own in drawn.items()}) as found:
+                values = {name: value for name, value in reported(found).items() if name not in drawn}
+            if not values:  # nothing else follows from the sites
+                break
         for name, value in values.items():
             draws[name].append(value)
-        if drawn is not None and values.keys() <= drawn.keys():  # nothing else follows from the sites
-            return drawn
-    return {name: torch.stack(values) for name, values in draws.items()}
+    return {name: torch.stack(values) for name, values in draws.items()} | (drawn or {})

@@ -53,7 +53,7 @@ def classify(parts: Sequence[NewCells], members: Sequence[Members], side: int, l
     for part in parts:
         other, params = part.model.axes[1 - side], part.params[:, part.shared] if part.model.each else part.params
         held = replaced(tuple(members), other, members[other].take(part.shared))
-        table = _new_table(part, side, held)
+        table = new_table(part, side, held)
         held = replaced(held, table.axes[side], _unknown(members[table.axes[side]], table, side))
         if side == COLS and table.batches is not None:
             table = _with_own_effects(table, held, params, logits)
@@ -96,7 +96,7 @@ def _with_room(table: Table, side: int, members: Sequence[Members]) -> Table:
     return spanning(table, fitted, 0.0, precise=True)
 
 
-def _new_table(part: NewCells, side: int, members: Sequence[Members]) -> Table:
+def new_table(part: NewCells, side: int, members: Sequence[Members]) -> Table:
     """The new lines get margins of their own, under the fit's prior. The shared lines keep theirs."""
     model, _, data, shared = part
 

@@ -42,11 +42,10 @@ def learn(problem: Problem, recipe: Recipe) -> Found:
     found = begin(problem, recipe, learns=recipe.max_iter > 0)
     if recipe.start != "search" and recipe.max_iter and any(map(has_shared, problem.tables)):
         # They are learnt beside the classes that this start leads to. The method then runs from the start itself.
-        rough = problem.map(Table.for_search)
         with problem.meter.paused():
-            learnt, _ = with_shared_values(rough, cavi.run(rough, found.state, PILOT_SWEEPS, cavi.ROUGH_TOL).state)
-        if learnt is not rough:
-            return begin(_sharing(problem, learnt), recipe)
+            learnt, _ = with_shared_values(problem, cavi.run(problem, found.state, PILOT_SWEEPS, cavi.ROUGH_TOL).state)
+        if learnt is not problem:
+            return begin(learnt, recipe)
     return found
 
 

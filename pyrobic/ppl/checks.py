@@ -41,5 +41,5 @@ def _not_fitted(name: str, discrete: bool) -> str:
     attribute = name if name.isidentifier() else "effect"
     return inside + (
         f"Declare it in __init__ as self.{attribute} = pyro.nn.PyroSample(prior), and use self.{attribute}. "
-        f"For a value in each row, the prior is prior.expand([self.shape[0]]).to_event(1), and it is self.{attribute}[rows]"
+        f"For a value in each row, give it prior.expand([self.shape[0]]).to_event(1), and use self.{attribute}[rows]"
     )

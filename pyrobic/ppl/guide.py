@@ -159,6 +159,10 @@ class MeanFieldGuide(LocalModule):
         """``n`` draws of each global site at once, if the guide is one for which that is known to be right."""
         if type(self.auto) is not AutoNormal:
             return None
+        with poutine.block():
+            nodes = poutine.trace(self.model).get_trace(only_globals=True).nodes.values()
+        if any(site.get("is_observed") for site in nodes):  # such as `pyro.deterministic`, which only a trace shows
+            return None
         drawn = {}
         for name, site in self.auto.prototype_trace.iter_stochastic_nodes():
             with local_parameters():

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.data.storage import ROWS
+from pyrobic.inference.bridge import SHOWN
 from pyrobic.model.table import inferred_axes
 from pyrobic.results.coefficients import coefficient_table
 from pyrobic.results.groups import Groups
@@ -154,6 +155,12 @@ class Estimates(Groups):
     def draws(self) -> dict[str, np.ndarray]:
         """For Gibbs and for an extended model, draws of each site as (chain, draw, ...). Otherwise empty."""
         return self.record.outcome.draws | {site: own for part in self.parts for site, own in part.own_draws.items()}
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The fitted value of each ``PyroParam`` that an extended model adds."""
+        found = self.record.outcome.parameters.items()
+        return {name.removeprefix(SHOWN): value.copy() for name, value in found if name.startswith(SHOWN)}
 
     @cached_property
     def selection(self) -> pd.DataFrame:

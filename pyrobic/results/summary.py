@@ -14,6 +14,7 @@ from pyrobic.model.batches import Batches
 from pyrobic.model.margins import PRIORS
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import facing
+from pyrobic.model.table import axis_site
 from pyrobic.results.coefficients import coefficient_table
 from pyrobic.results.estimates import Estimates
 from pyrobic.results.partition import Partition
@@ -232,6 +233,24 @@ def theta_tables(part: TableEstimates, first: int = 0) -> dict[str, pd.DataFrame
     }
 
 
+def added_table(fit: Estimates) -> pd.DataFrame:
+    """The mean and standard deviation of each site that an extended model adds, and each added parameter.
+
+    One with many values gets a single line: the mean of those, and how much they differ.
+    """
+    tables, lines = fit.record.tables, {}
+    plain = {table.site("theta") for table in tables}
+    plain |= {axis_site(tables, axis, name) for axis in range(len(fit.record.axes)) for name in ("pi", "beta")}
+    draws = {} if fit.method == "gibbs" else {site: own[0] for site, own in fit.draws.items() if site not in plain}
+    for name, values in (draws | {name: value[None] for name, value in fit.parameters.items()}).items():
+        means, sds = values.mean(0), values.std(0) if name in draws else np.full(values.shape[1:], np.nan)
+        if means.size > SHOWN:
+            lines[f"{name}, over its {means.size:,} values"] = means.mean(), means.std()
+        for at in np.ndindex(means.shape) if means.size <= SHOWN else ():
+            lines[name + str(list(at) or "")] = means[at], sds[at]
+    return pd.DataFrame.from_dict(lines, "index", columns=["mean", "sd"])
+
+
 def summarise(fit: Estimates) -> Text:
     def shown(table: pd.DataFrame, number: str, rows: int = SHOWN) -> str:
         return table.to_string(float_format=number.format, max_rows=rows, max_cols=SHOWN, na_rep="-")
@@ -264,6 +283,8 @@ def summarise(fit: Estimates) -> Text:
         if (table := coefficient_table(fit.record, axis)) is not None and 0 < len(table) <= 2 * SHOWN:
             title = f"{axis_name(fit, axis)} coefficients (log-odds against class 0{', 90% intervals' * fit.has_prior})"
             parts.append(f"{title}\n{table.to_string(index=False, float_format='{:.3g}'.format)}")
+    if len(added := added_table(fit)):
+        parts.append(f"added by the model\n{shown(added, '{:.4g}', 4 * SHOWN)}")
     if not small:
         parts.append("See markers() for what sets the groups apart, and block_table() for theta.")
     elif len(fit.parts) > SHOWN or any(part.model.each and part.shape[COLS] > SHOWN for part in fit.parts):

@@ -1,15 +1,18 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import pyrobic
-from tests.helpers import THETAS
+from tests.helpers import CUTPOINTS, THETAS, planted
 
 
 @pytest.mark.parametrize("family", THETAS)
 def test_blocks_have_the_stated_means(family):
-    data = pyrobic.simulate(family, THETAS[family], (900, 300), pi1=[0.5, 0.3, 0.2], observed_rate=0.7)
+    data = planted(family, (900, 300), pi1=[0.5, 0.3, 0.2], observed_rate=0.7)
     theta = np.array(THETAS[family])
     means = theta @ np.arange(3) if family == "categorical" else theta.reshape(3, 2, -1)[..., 0]
+    if family == "ordinal":
+        means = stats.logistic.sf(CUTPOINTS, theta[..., :1], theta[..., 1:]).sum(-1)
     for (k, m), mean in np.ndenumerate(means):
         block = data.y[np.ix_(data.row_labels == k, data.col_labels == m)]
         assert abs(np.nanmean(block) - mean) < 4 * np.nanstd(block) / np.sqrt(0.7 * block.size)

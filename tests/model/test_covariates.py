@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyro.infer import TraceEnum_ELBO
+from scipy.optimize import root
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 
 import pyrobic
 from tests.helpers import PRIORS, THETAS, real
@@ -28,12 +28,16 @@ def people(n=300, n_cols=30, seed=0):
 def test_with_certain_classes_the_coefficients_are_those_of_logistic_regression():
     y, frame, design, labels = people()
     fit = pyrobic.fit(y, "poisson", prior=None, init=labels, row_covariates=frame[::-1], known_rows=labels[0])
-    model = LogisticRegression(C=1e12, tol=1e-10, solver="newton-cholesky").fit(design[:, 1:], labels[0])
-    expected = np.c_[model.intercept_, model.coef_]
+
+    def slopes(values):
+        return ((np.eye(3)[labels[0]] - softmax(design @ np.r_[np.zeros(4), values].reshape(3, 4).T, 1)).T @ design)[
+            1:
+        ].ravel()
+
     table = fit.row_coefficients
     assert table["covariate"].tolist() == ["intercept", "age", "town[b]", "town[c]"] * 2
     assert table["class"].tolist() == [1] * 4 + [2] * 4
-    np.testing.assert_allclose(table["estimate"], (expected[1:] - expected[0]).ravel(), atol=1e-3)
+    np.testing.assert_allclose(table["estimate"], root(slopes, np.zeros(8)).x, atol=1e-3)
     turned = pyrobic.fit(y.T, "poisson", prior=None, init=labels[::-1], col_covariates=frame, known_cols=labels[0])
     pd.testing.assert_frame_equal(turned.col_coefficients, table, atol=1e-4)
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyro.infer import TraceEnum_ELBO
-from scipy import stats
+from scipy import special, stats
 from scipy.special import entr
 
 import pyrobic
@@ -157,9 +157,13 @@ def test_options_go_to_their_tables():
         init="spectral",
     )
     assert [table.n_classes[1] for table in fit.tables.values()] == [3, 2, 2]
-    assert fit.margins == {"genes": "rows", "proteins": "rows"}
+    assert fit.margins == dict.fromkeys(FAMILIES, "rows")
     assert fit.tables["genes"].col_labels[0] == 2
-    assert fit.family["calls"].hyper == {"a": 4.0, "b": 1.0}
+    logits = special.logit(stats.beta(4, 1).ppf(np.linspace(0, 1, 200_001)[1::2]))  # with margins the prior is on these
+    assert fit.family["calls"].hyper == {
+        "mean": pytest.approx([logits.mean()], 1e-3),
+        "sd": pytest.approx([logits.std()], 1e-3),
+    }
     assert [axis.prior.concentration for axis in fit.record.axes] == [3, 3, 3, 7]
     np.testing.assert_allclose(fit.predict("r0", "g2"), 2 * fit.predict("r0", "g2", exposure=1))
 
@@ -178,7 +182,10 @@ def test_a_fit_starts_another_in_each_of_its_forms():
         ({"family": {"gene": "poisson", "*": "gaussian"}}, "names the table 'gene'"),
         ({"family": "poisson"}, "table 'proteins': data: the poisson family needs"),
         ({"n_classes": (3, {"calls": 7})}, "table 'calls': n_classes asks for 7"),
-        ({"margins": {"calls": "rows"}}, "table 'calls': margins do not apply"),
+        (
+            {"margins": {"calls": "rows"}, "family": FAMILIES | {"calls": "categorical"}},
+            "table 'calls': margins do not",
+        ),
         ({"prior": {"genes": None}}, "None for all tables or for none"),
         ({"known_cols": {"g0": 1}}, "dict by table"),
         ({"data": {}}, "at least one table"),

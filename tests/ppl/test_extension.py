@@ -24,9 +24,9 @@ class Doubled(pyrobic.BiclusterModel):
         return dist.Poisson(theta * self.factor ** (rows % 2))
 
 
-def test_only_svi_fits_an_extended_model():
-    for method in ("cavi", "natural", "gibbs"):
-        with pytest.raises(ValueError, match="method='svi'"):
+def test_the_other_methods_refuse_an_extended_model():
+    for method in ("natural", "gibbs"):
+        with pytest.raises(ValueError, match="method='cavi' or 'svi'"):
             pyrobic.fit(np.eye(4), "poisson", (2, 2), model=Doubled, method=method)
 
 

@@ -22,7 +22,7 @@ from torch.distributions import biject_to
 from pyrobic.inference import cavi
 from pyrobic.inference.bridge import extended_outcome, to_pyro
 from pyrobic.inference.elbo import entropy
-from pyrobic.inference.extended.cells import ByCells, ByStatistics, likelihood_of
+from pyrobic.inference.extended.cells import ByCells, ByStatistics, likelihood_of, log_by_line
 from pyrobic.inference.extended.newton import derivatives, flat, newton_step
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.svi import estimated_elbo
@@ -101,7 +101,7 @@ class Ascent:
     def _log_joint(self, step: Tensor) -> Tensor:
         with self.at(step) as (given, total):
             for axis, pi in given.pi.items():
-                total = total + (self.members[axis].phi * _log_by_line(pi)).sum()
+                total = total + (self.members[axis].phi * log_by_line(pi)).sum()
             return sum((own.value(theta) for own, theta in zip(self.likelihoods, given.theta, strict=True)), total)
 
     def _expected(self) -> Tensor:
@@ -139,7 +139,7 @@ class Ascent:
         for step in self.points:
             with self.at(step) as (given, _):
                 terms = [own.terms(side_of(axis), given.theta[own.table.number].detach()) for own in likelihoods]
-                found.append([_log_by_line(given.pi[axis]), *terms])
+                found.append([log_by_line(given.pi[axis]), *terms])
         logits, *terms = (torch.stack(one).mean(0) for one in zip(*found, strict=True))
         scores, margins = zip(
             *(own.scores(side_of(axis), one) for own, one in zip(likelihoods, terms, strict=True)), strict=True
@@ -182,11 +182,6 @@ class Ascent:
     @property
     def by_cells(self) -> Sequence[ByCells]:
         return [own for own in self.likelihoods if isinstance(own, ByCells)]
-
-
-def _log_by_line(pi: Tensor) -> Tensor:
-    """(J, lines) or (J, 1)."""
-    return torch.atleast_2d(pi / pi.sum(-1, keepdim=True)).clamp_min(1e-300).log().T
 
 
 def least_gain(problem: Problem, tol: float) -> float:

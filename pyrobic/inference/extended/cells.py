@@ -36,6 +36,11 @@ class ByStatistics:
             self._stats = self.table.block_stats(self.members)
         return (self._stats * self.table.family.point.eta(theta)).sum()
 
+    @property
+    def constant(self) -> float:
+        """The log-likelihood that ``scores`` leaves out."""
+        return self.table.constant
+
     def rest(self) -> float:
         """The part of the ELBO that no global site changes."""
         margins = self.table.held_margins.items()
@@ -103,9 +108,13 @@ class ByCells(ByStatistics):
         rows, cols = self.likely
         return rows.weights @ self.in_blocks(theta, rows, cols) @ cols.weights
 
+    @property
+    def constant(self) -> float:
+        return 0.0
+
     def rest(self) -> float:
         total = 0.0
-        for side, own in self.table.fitted_margins.items():
+        for side in self.table.fitted_margins:
             phi, params = self.table.lines(self.members, side)
             total += float((phi * self._own_part(side, params)).sum())
         return total
@@ -148,6 +157,11 @@ class ByCells(ByStatistics):
         step = ((slope + pull) * variance).clamp(-1.0, 1.0)
         params = (mean * step.exp())[None] if prior.neutral else torch.stack([mean + step, variance])
         return value + step * (slope + step * bend / 2) + self._own_part(side, params), params
+
+
+def log_by_line(pi: Tensor) -> Tensor:
+    """The log class probabilities, (J, lines) or (J, 1)."""
+    return torch.atleast_2d(pi / pi.sum(-1, keepdim=True)).clamp_min(1e-300).log().T
 
 
 def likelihood_of(model: Any, table: Table, members: Sequence[Members]) -> ByStatistics:

@@ -56,7 +56,8 @@ score_of = attrgetter("score")
 
 def under_the_model(found: Found, recipe: Recipe, rng: np.random.Generator) -> Found:
     """What the plain search has ``found``, once the extended model has chosen between it and other proposals."""
-    problem, seen = found.problem, {}
+    problem = found.problem
+    seen: dict[tuple[int, ...], float] = {}
     with seeded(recipe.seed):
         model = to_pyro(problem, recipe, found.state, ascent=True)[0]
         own_cells = bool(model.overrides("cell_likelihood"))
@@ -146,7 +147,8 @@ def _merges(ascent: Ascent, axis: int, fewest: int) -> list[Move]:
         bend = torch.stack([own.reshape(*theta.shape[:2], -1)[..., part] for part, own in enumerate(bends)], -1)
         means.append(facing(side_of(axis), theta.detach().view_as(bend)).flatten(1))
         information.append(facing(side_of(axis), bend.abs().nan_to_num(0.0) + 1e-12).flatten(1))
-    mean, weight, left, moves = torch.cat(means, 1), torch.cat(information, 1), list(range(len(means[0]))), []
+    mean, weight, left = torch.cat(means, 1), torch.cat(information, 1), list(range(len(means[0])))
+    moves: list[Move] = []
     price = mean.shape[1] * math.log(ascent.problem.n_observed / mean.numel() + 1) / 2
     while len(left) > fewest and (not moves or moves[-1].gain > 0):
         own, inverse = mean[left], 1 / weight[left]
