@@ -24,21 +24,30 @@ FILE: Flags = {
     "skip_rows": flag("the number of lines above the table", "N", type=int),
     "drop_rows": flag("leave out this row; may be repeated", "NAME", action="append"),
     "drop_cols": flag("leave out this column; may be repeated", "NAME", action="append"),
+    "keep_all": flag("fit rows and columns that are not like the rest, such as totals", action="store_true"),
     "transpose": flag("swap rows and columns", action="store_true"),
-    "separator": flag("the character between fields, or tab or space", "CHAR", type=values.separator),
+    "rounded": flag("round the cells to whole numbers, as estimated counts need", action="store_true"),
+    "separator": flag("the text between fields, or tab or space", "TEXT", type=values.separator),
     "decimal": flag("the decimal mark: . or ,", "MARK"),
     "encoding": flag("the encoding of text (default: UTF-8)", "NAME"),
     "missing": flag("a further spelling of a missing cell; may be repeated", "TEXT", action="append"),
     "text_levels": flag("take text among numbers as levels of categorical data", action="store_true"),
     "sheet": flag("a workbook's sheet: its name, or its number from 1", "NAME"),
-    "layer": flag("a layer of an .h5ad file or raw, or an array of an .npz file", "NAME"),
+    "layer": flag(
+        "a layer of an .h5ad file or raw, an array of an .npz file, or a feature type of Cell Ranger; "
+        "if repeated, each is a table",
+        "NAME",
+        action="append",
+    ),
+    "row_file": flag("the list of names of a MatrixMarket file's rows", "FILE"),
+    "col_file": flag("the same for its columns", "FILE"),
     "exposure": flag("exposures for counts, matched by name: a matrix or one column", "FILE"),
 }
 
 LISTED: Flags = {
     "row": flag("the column that holds row names", "NAME"),
     "col": flag("the column that holds column names", "NAME"),
-    "value": flag("the column that holds values", "NAME"),
+    "value": flag("the column that holds values; an edge list has none", "NAME"),
     "unlisted": flag("what absent cells are, in a long table or a sparse file", choices=("zero", "missing")),
     "combine": flag("for repeated pairs: sum, mean, min, max, first or last", "HOW"),
     "exposure_col": flag("the column that holds exposures", "NAME"),

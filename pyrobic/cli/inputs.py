@@ -6,6 +6,8 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,13 @@ import pandas as pd
 
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, READING, Flags, given
-from pyrobic.cli.outputs import SAVED_FIT, unescape
+from pyrobic.cli.outputs import SAVED_FIT
 from pyrobic.data.readers.files import extension
-from pyrobic.data.readers.options import Options
-from pyrobic.data.readers.reading import MATRIX_FORMATS, reading
+from pyrobic.data.readers.options import WIDE, Options
+from pyrobic.data.readers.reading import matrix_format, reading
 from pyrobic.data.readers.table import as_names, places
-from pyrobic.data.readers.tables import read_table
+from pyrobic.data.readers.tables import PARQUET, SURVEYS, read_table
+from pyrobic.data.readers.wide import wide_matrix
 
 STARTS = ("search", "spectral", "dirichlet")
 
@@ -32,16 +35,40 @@ def read_data(paths: Sequence[str], args: Namespace, by_column: bool = False, ke
     named = [path.split("=", 1) if "=" in path and not Path(path).exists() else ["", path] for path in paths]
     if len(named) > 1 and "exposure" in options:
         raise ValueError("--exposure is for a single file: for several tables, give exposures to pyrobic.fit")
-    for name, path in named:
-        name = name or _table_name(Path(path))
-        if name in tables:
+    layers = options.pop("layer", [None])
+    for (name, path), layer in product(named, layers):
+        if len(layers) > 1:
+            name = f"{name or _table_name(Path(path))}_{layer}" if len(named) > 1 else layer
+        if (name := name or _table_name(Path(path))) in tables:
             raise ValueError(f"two files would make a table called {name!r}: name them, as in NAME=FILE")
-        has_columns = not (Path(path).is_dir() or extension(Path(path)) in MATRIX_FORMATS or "time" in options)
+        with reading(path, Options()) as file:
+            has_columns = matrix_format(file) is None and "time" not in options
         own: dict[str, Any] = {"text_levels": True} if by_column and has_columns else {}
-        tables[name] = pyrobic.read(path, **options | own)
-    if len(named) == 1 and not named[0][0] and len(keys) < 2:
+        tables[name] = data = pyrobic.read(path, layer=layer, **options | own)
+        text = f"Read {path}: {data.shape[0]:,} rows x {data.shape[1]:,} columns\n{data.source}\n\n"
+        if sys.stderr.isatty():  # at once, so that a wrong reading wastes no long fit
+            print(text, end="", file=sys.stderr)
+        if not (sys.stderr.isatty() and (sys.stdout.isatty() or args.command == "predict")):
+            args.read.append((text, not (data.source and data.source.left_out)))
+    if len(tables) == 1 and not named[0][0] and len(keys) < 2:
         return tables[name]
     return tables
+
+
+def say_what_was_read(args: Namespace) -> None:
+    """Above a command's result, unless the terminal shows it already."""
+    print(*(text for text, _ in args.read), sep="", end="")
+
+
+def read_beside(path: str, encoding: str | None) -> pd.DataFrame:
+    """A table about the rows or the columns: a header, names in its first column, and numbers or text."""
+    options = Options(encoding=encoding, header=True, row_names=True, text_levels=True, keep_all=True)
+    with reading(path, options, ["encoding"]) as file:
+        typed = extension(file) in (*PARQUET, *SURVEYS)
+        options = replace(options, header=None if typed else True)
+        found = wide_matrix(read_table(file, options, WIDE, "a table"), options)
+    data = pyrobic.Data(found.values, row_names=found.rows, col_names=found.cols).replace(levels=found.levels)
+    return data.to_frame().infer_objects()
 
 
 def _table_name(path: Path) -> str:
@@ -79,8 +106,7 @@ def read_annotations(args: Namespace, data: Any) -> dict[str, pd.DataFrame]:
         if (path := getattr(args, name)) is not None:
             from pyrobic.plots.annotations import checked_annotations
 
-            options = {"encoding": args.encoding, "header": True, "row_names": True, "text_levels": True}
-            found[name] = pyrobic.read(path, **options).to_frame().infer_objects().rename(index=unescape)
+            found[name] = read_beside(path, args.encoding)
             first, *others = (one.index(side) for one in (data.values() if isinstance(data, dict) else [data]))
             lines = first.append(others) if others else first
             checked_annotations(lines.unique() if others and not side else lines, side, found[name])
@@ -103,7 +129,7 @@ def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
 
 def as_lines(names: pd.Series) -> pd.Index:
     """A file's column of lines. Text cannot show whether 17 is a name or a position, so it is passed on as a number."""
-    lines = pd.Index(names.map(unescape), object)
+    lines = pd.Index(names, object)
     numbers = all(re.fullmatch("0|[1-9][0-9]{0,17}", line) for line in lines.unique())
     return lines.astype("int64") if numbers else lines
 
@@ -113,12 +139,17 @@ def _known_labels(path: str, encoding: str | None, by_table: bool) -> Any:
 
     The classes of columns may come with the name of each one's ``table``.
     """
-    with reading(path) as file:
-        table = read_table(file, Options(row="name", col="class", encoding=encoding), ("row", "col"), "known classes")
+    options = Options(row="name", col="class", encoding=encoding)
+    with reading(path, options, ["encoding"]) as file:
+        table = read_table(file, options, ("row", "col"), "known classes")
         if not {"name", "class"} <= set(map(str.lower, table.header)):
             raise ValueError(f"known classes need the columns name and class, not {', '.join(table.header)}")
-        names, classes = (as_names(table.column(label, label)) for label in ("name", "class"))
-        tables = as_names(table.column("table", "table")) if by_table and places(table.header, "table") else None
+        names, classes = (as_names(table.body[table.position(label, label)]) for label in ("name", "class"))
+        tables = (
+            as_names(table.body[table.position("table", "table")])
+            if by_table and places(table.header, "table")
+            else None
+        )
     labels = classes.set_axis(as_lines(names)).map(table.notation.meaning)
     if tables is None:
         return _numbered(labels.dropna(), path)

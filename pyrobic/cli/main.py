@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import Any
 
 from pyrobic.cli.parser import UsageError, make_parser
-from pyrobic.cli.wording import with_flags
+from pyrobic.cli.wording import as_flag
+from pyrobic.errors import spelled
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
@@ -19,6 +20,11 @@ BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake gets one line on standard error."""
     _write_utf8()
+    with spelled(as_flag):
+        return _run(argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
     try:
         args = make_parser().parse_args(argv)
         if args.command == "fit":  # the one command that draws
@@ -42,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         _say(f"error: there is not enough memory. {error}")
     except (ValueError, ImportError) as error:
-        _say(f"error: {with_flags(str(error))}")
+        _say(f"error: {error}")
     return BAD_INPUT
 
 
@@ -55,8 +61,8 @@ def _write_utf8() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say(f"warning: {with_flags(str(message))}")
+    _say(f"warning: {message}")
 
 
 def _say(text: str) -> None:
-    print("pyrobic:", *text.split(), file=sys.stderr)
+    print("pyrobic:", *map(str.strip, text.splitlines()), file=sys.stderr)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import io
 import os
-import re
 import shutil
 import signal
 import sys
@@ -12,17 +12,20 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 import pandas as pd
 
+from pyrobic.data.names import escape
+from pyrobic.data.readers.delimited import read_delimited
+from pyrobic.data.readers.layouts import OWN_CORNER
+from pyrobic.data.readers.options import Options
+from pyrobic.data.readers.wide import wide_matrix
 from pyrobic.results.saving.archive import scratch_path
 
 SAVED_FIT = "fit.pyrobic"
-
-_FORMULA = r"(?![-+]?\d+(\.\d+)?\Z)'*[-+=@\t\r]"
-"""How text starts that a spreadsheet would run. Apostrophes count, so that escaping can be undone."""
 
 
 def check_free(folder: Path, names: Sequence[str], overwrite: bool) -> None:
@@ -71,7 +74,7 @@ def ensure_temporary_folder(out: Path) -> None:
             atexit.register(shutil.rmtree, tempfile.tempdir, ignore_errors=True)
 
 
-def write_table(table: pd.DataFrame, path: Path | None) -> None:
+def write_table(table: pd.DataFrame, path: Path | TextIO | None) -> None:
     """Write CSV to a file or to standard output."""
     safe = table.set_axis([escape(label) for label in table.columns], axis=1)
     for at, dtype in enumerate(table.dtypes):
@@ -80,13 +83,15 @@ def write_table(table: pd.DataFrame, path: Path | None) -> None:
     safe.to_csv(path or sys.stdout, index=False, lineterminator="\n")
 
 
-def escape(cell: Any) -> Any:
-    """Text that a spreadsheet would take for a formula, behind an apostrophe."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
-
-
-def unescape(name: str) -> str:
-    return name[1:] if name.startswith("'") and re.match(_FORMULA, name[1:]) else name
+def with_names(matrix: pd.DataFrame) -> pd.DataFrame:
+    """A matrix with its row names as a first column, headed so that ``pyrobic.read`` finds them without an argument."""
+    table, text = matrix.rename_axis("name").reset_index(allow_duplicates=True), io.StringIO()
+    write_table(table, text)
+    with suppress(ValueError):
+        found = wide_matrix(read_delimited(partial(io.StringIO, text.getvalue()), Options()), Options())
+        if found.values.shape == matrix.shape and found.rows and found.cols:
+            return table
+    return table.set_axis([OWN_CORNER, *matrix.columns], axis=1)
 
 
 def _nearest_existing(path: Path) -> Path:

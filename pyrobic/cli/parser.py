@@ -10,7 +10,7 @@ from pyrobic.cli import values
 from pyrobic.cli.flags import BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
 from pyrobic.version import __version__
 
-DATA_HELP = "CSV, TSV, Excel, Parquet, MatrixMarket, a Cell Ranger folder, .npy, .npz or .h5ad"
+DATA_HELP = "CSV, TSV, Excel, Parquet, SPSS, Stata, MatrixMarket, Cell Ranger's output, BIOM, .npy, .npz or .h5ad"
 DATA_HELP += ". Several files are tables that share their rows, each named after its file or as NAME=FILE"
 SAVED_HELP = "a saved fit, or the folder that pyrobic fit wrote"
 
@@ -147,5 +147,6 @@ def _add_output(parser: ArgumentParser, metavar: str, text: str, default: str | 
 
 
 def _add_reading(parser: ArgumentParser) -> None:
+    parser.set_defaults(read=[])  # for each file, what was read, and whether that was all of it
     add_flags(parser, "reading a file (needed only where it is ambiguous)", FILE)
     add_flags(parser, "long tables and event logs", LISTED)

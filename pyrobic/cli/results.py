@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import pyrobic
+from pyrobic.cli.inputs import say_what_was_read
 from pyrobic.cli.outputs import SAVED_FIT, staged, write_table
-from pyrobic.cli.wording import with_flags
 
 FILES = ("rows.csv", "cols.csv", "blocks.csv", "markers.csv", "heatmap.png", "report.html", SAVED_FIT)
 
@@ -27,5 +27,6 @@ def write_results(fit: pyrobic.Fit, args: Namespace, annotations: dict[str, Any]
             write_heatmap(fit, heatmap, **annotations)
             if not args.no_report:
                 write_report(fit, report, ", ".join(Path(file).resolve().name for file in args.files), **annotations)
-    print(with_flags(fit.summary()))
+    say_what_was_read(args)
+    print(fit.summary())
     print(f"\nWrote {', '.join(name for name in FILES if (args.out / name).exists())} in {args.out}")

@@ -1,34 +1,25 @@
-"""The library's messages name Python arguments; on the command line they must name flags."""
+"""On the command line, a message names flags where in Python it names arguments."""
 
 from __future__ import annotations
 
-import re
 import shlex
+from typing import Any
 
-from pyrobic.cli.flags import FITTING, MODEL, READING
-
-_FLAGS = {name: name.replace("_", "-") for name in (*READING, *MODEL, *FITTING, "family", "observed_rate")}
-_FLAGS["n_classes"] = "classes"
-
-_QUOTED = r"'[^']*'"
-_ARGUMENT = re.compile(
-    rf"(?<![\w'/.-])(?P<name>{'|'.join(sorted(_FLAGS, key=len, reverse=True))})"
-    rf"(?:(?P<equals>=)(?P<value>{_QUOTED}|\w+)?|(?![\w'/-]|\.\w))"
-)
+from pyrobic.errors import NAME_ONLY
 
 
-def with_flags(message: str) -> str:
-    """``message`` with ``header=False`` as ``--no-header``, ``margins='rows'`` as ``--margins rows``, and so on."""
-    return _ARGUMENT.sub(_as_flag, message)
-
-
-def _as_flag(match: re.Match[str]) -> str:
-    flag, value = _FLAGS[match["name"]], match["value"]
-    if not match["equals"] and "_" not in match["name"]:  # an ordinary word
-        return match[0]
-    if value in (None, "True", "False"):
-        return f"--{'no-' * (value == 'False')}{flag}"
-    if value == "None":
-        return f"--{flag} {'auto' if flag == 'classes' else 'none'}"
-    text = value.strip("'")
-    return f"--{flag} {shlex.quote(text)}"
+def as_flag(name: str, value: Any) -> str:
+    """``header=False`` as ``--no-header``, ``margins="rows"`` as ``--margins rows``, and so on."""
+    flag = "classes" if name == "n_classes" else name.replace("_", "-")
+    if value is NAME_ONLY or value is ... or isinstance(value, bool):
+        return f"--{'no-' * (value is False)}{flag}"
+    if isinstance(value, list):
+        return " ".join(as_flag(name, one) for one in value)
+    if value is None:
+        value = "auto" if flag == "classes" else "none"
+    elif isinstance(value, tuple):
+        value = "x".join(map(str, value))
+    elif isinstance(value, dict):
+        value = ",".join(f"{table}={own or 'none'}" for table, own in value.items())
+    # The parser would take a value that starts with a dash for a flag.
+    return f"--{flag}{'=' if str(value).startswith('-') else ' '}{shlex.quote(str(value))}"

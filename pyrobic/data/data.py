@@ -18,7 +18,9 @@ from pyrobic.data.exposure import align_exposure, check_exposure
 from pyrobic.data.labelled import Labelled
 from pyrobic.data.powers import Powers
 from pyrobic.data.profile import Profile, combine, profile_cells
+from pyrobic.data.source import Source
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products, Statistics, Storage
+from pyrobic.errors import InputError, argument, step
 
 MOSTLY_MISSING = 0.02
 """Below this observed share, listing the observed cells is cheaper than finding them by trial."""
@@ -49,6 +51,14 @@ class Data(Labelled):
         vector without names must be given the shape (rows, 1) or (1, columns).
     unlisted
         Whether the absent cells of sparse input are ``"zero"`` (the default) or ``"missing"``.
+
+    Attributes
+    ----------
+    source
+        For data from ``pyrobic.read``: the file's ``layout``, where its ``row_names`` and ``col_names`` came from, and
+        what was ``left_out``.
+    further_tables
+        For Cell Ranger's output: the ``Data`` of each other feature type, by its name.
     """
 
     def __init__(
@@ -69,6 +79,8 @@ class Data(Labelled):
             own[COLS] if col_names is None else _checked_names(col_names, self.shape[COLS], "col_names"),
         )
         self.exposure: Storage | None = None if exposure is None else align_exposure(exposure, self)
+        self.source: Source | None = None
+        self.further_tables: dict[str, Data] = {}
         self._profiles: dict[bool, Profile] = {}
 
     @classmethod
@@ -77,7 +89,7 @@ class Data(Labelled):
         table: Any,
         row: Hashable,
         col: Hashable,
-        value: Hashable,
+        value: Hashable | None = None,
         *,
         unlisted: str,
         exposure: Hashable | None = None,
@@ -90,7 +102,8 @@ class Data(Labelled):
         table
             A data frame of pandas, Polars or Arrow. Rows and columns keep the order in which they first appear.
         row, col, value
-            The table's columns that hold each cell's row name, column name and value.
+            The table's columns that hold each cell's row name, column name and value. Without ``value``, each
+            listed cell is 1, as in an edge list.
         unlisted
             Whether pairs that the table lacks are ``"zero"`` or ``"missing"``.
         exposure
@@ -141,7 +154,8 @@ class Data(Labelled):
         return self.profile().observed
 
     def __repr__(self) -> str:
-        return f"Data({self.shape[0]:,} x {self.shape[1]:,}, {self.n_observed:,} cells observed)"
+        size = f"Data({self.shape[0]:,} x {self.shape[1]:,}, {self.n_observed:,} cells observed)"
+        return size if self.source is None else f"{size}\n{self.source}"
 
     def to_frame(self) -> pd.DataFrame:
         """The matrix as a dense table, with NaN for missing cells."""
@@ -210,7 +224,8 @@ class Data(Labelled):
         """The submatrix of these rows and columns."""
         exposure = None if self.exposure is None else self.exposure.take(rows, cols)
         names = (self.index(ROWS)[rows], self.index(COLS)[cols])
-        return self.replace(cells=self.cells.take(rows, cols), exposure=exposure, names=names)
+        cells = self.cells.take(rows, cols)
+        return self.replace(cells=cells, exposure=exposure, names=names, source=None, further_tables={})
 
     def as_numbers(self, rule: str, words: Mapping[str, float]) -> Data:
         """The data with text read as numbers, or as ``words`` in any letter case. Other text breaks ``rule``."""
@@ -238,7 +253,8 @@ def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Dat
     if not isinstance(data, Data):
         return Data(data, exposure=exposure, unlisted=unlisted)
     if unlisted not in (None, data.cells.unlisted):
-        raise ValueError(f"unlisted={unlisted!r} contradicts data, which is a Data: set it where the Data is made")
+        problem = f"{argument('unlisted', unlisted)} contradicts data, which is a Data"
+        raise InputError(problem, step("set it where the Data is made"))
     if exposure is None:
         return data
     if data.exposure is not None:
@@ -256,15 +272,16 @@ def as_new_data(data: Any, exposure: Any, unlisted: str | None, fitted: str) -> 
     if unlisted is not None or fitted == "zero" or not new.cells.unlisted_zeros:
         return new
     if isinstance(data, Data):
-        raise ValueError("the fit took unlisted cells as missing, but these data take them as zero: set unlisted=")
+        problem = "the fit took unlisted cells as missing, but these data take them as zero"
+        raise InputError(problem, step("make or read them with", unlisted="missing"))
     return as_data(data, exposure, fitted)
 
 
-def _checked_names(names: Any, length: int, argument: str) -> pd.Index:
+def _checked_names(names: Any, length: int, which: str) -> pd.Index:
     if not isinstance(names, pd.Index | pd.Series | Sequence):
-        names = list(names) if isinstance(names, KeysView) else as_array(names, argument)
+        names = list(names) if isinstance(names, KeysView) else as_array(names, which)
         if np.ndim(names) != 1:
-            raise ValueError(f"{argument} must be a list of names, not of shape {np.shape(names)}")
+            raise ValueError(f"{which} must be a list of names, not of shape {np.shape(names)}")
     if len(names) != length:
-        raise ValueError(f"{argument} has {len(names)} names for {length} lines")
+        raise ValueError(f"{which} has {len(names)} names for {length} lines")
     return pd.Index(names)

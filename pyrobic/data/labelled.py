@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyrobic.data.names import has_names
 from pyrobic.data.storage import COLS, ROWS, Storage
+from pyrobic.errors import InputError, Step
 
 
 class Labelled:
@@ -29,15 +30,15 @@ class Labelled:
         """Row and column numbers that broadcast to every cell."""
         return np.arange(self.shape[0])[:, None], np.arange(self.shape[1])[None, :]
 
-    def require(self, breaks: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+    def require(self, breaks: Callable[[np.ndarray], np.ndarray], rule: str, *steps: Step) -> None:
         """Raise for the first cell that ``breaks`` the rule."""
         if position := self.cells.first(lambda piece: breaks(piece.y)):
-            raise self.bad_cell(position, rule)
+            raise self.bad_cell(position, rule, "", *steps)
 
-    def bad_cell(self, position: tuple[int, int], rule: str, detail: str = "") -> ValueError:
+    def bad_cell(self, position: tuple[int, int], rule: str, detail: str = "", *steps: Step) -> InputError:
         value = float(self.cells.at(np.array(position[:1]), np.array(position[1:]))[0])
         shown = f"{value:.12g}" if self.levels is None else repr(self.levels[int(value)])
-        return ValueError(f"data: {rule}, but {self.where(*position)} holds {shown}{detail}")
+        return InputError(f"data: {rule}, but {self.where(*position)} holds {shown}{detail}", *steps)
 
     def where(self, row: int, col: int) -> str:
         """A cell's position in words."""

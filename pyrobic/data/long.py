@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from pyrobic.data.containers import as_floats, unpack
 from pyrobic.data.frames import as_table
 from pyrobic.data.levels import encode
+from pyrobic.errors import InputError, argument, step
 
 COMBINERS = ("sum", "mean", "min", "max", "first", "last")
 
@@ -28,7 +29,7 @@ def pivot(
     table: Any,
     row: Hashable,
     col: Hashable,
-    value: Hashable,
+    value: Hashable | None,
     unlisted: str,
     exposure: Hashable | None,
     combine: str | None,
@@ -37,13 +38,14 @@ def pivot(
     if unlisted not in ("zero", "missing"):
         raise ValueError(f"unlisted must say whether absent pairs are 'zero' or 'missing', not {unlisted!r}")
     if combine not in (None, *COMBINERS):
-        raise ValueError(f"combine must be one of {', '.join(COMBINERS)}, not {combine!r}")
-    table = as_table(table, (row, col, value) if exposure is None else (row, col, value, exposure))
+        raise ValueError(f"{argument('combine')} must be one of {', '.join(COMBINERS)}, not {combine!r}")
+    table = as_table(table, [row, col, *(name for name in (value, exposure) if name is not None)])
     (i, rows), (j, cols) = table_lines(table, row, "row"), table_lines(table, col, "col")
-    values = unpack(table_column(table, value, "value"), "value")
+    values = unpack(np.ones(len(i)) if value is None else table_column(table, value, "value"), "value")
     y, levels = encode(values.dense("value"), values.orders, "value")
     if levels is not None and combine not in (None, "first", "last"):
-        raise ValueError(f"combine={combine!r} needs numbers, but column {value!r} holds {levels[-1]!r}")
+        problem = f"{argument('combine', combine)} needs numbers, but column {value!r} holds {levels[-1]!r}"
+        raise InputError(problem, step("keep one of the repeats with", combine="first"), step("or", combine="last"))
     if levels is not None and unlisted == "zero":  # an absent pair is the level 0, stored as position 0
         y, levels = _with_zero_first(y, levels)
     cells = pd.DataFrame({"y": y.astype(np.float64)}, index=i.astype(np.int64) * len(cols) + j)
@@ -52,9 +54,11 @@ def pivot(
     if cells.index.has_duplicates:
         if combine is None:
             at = int(cells.index.duplicated().argmax())
-            raise ValueError(
-                f"the pair ({str(rows[i[at]])!r}, {str(cols[j[at]])!r}) is repeated; "
-                f"say how to combine repeats with combine= ({', '.join(COMBINERS)})"
+            raise InputError(
+                f"the pair ({str(rows[i[at]])!r}, {str(cols[j[at]])!r}) is repeated",
+                *[step("add the repeats up with", combine="sum")] * (levels is None),
+                step("keep the first with", combine="first"),
+                step(f"or name one of {', '.join(COMBINERS)} with", combine=...),
             )
         observed = cells.dropna(subset="y").groupby(level=0).agg(combine)
         cells = pd.concat([observed, cells[~cells.index.isin(observed.index) & ~cells.index.duplicated()]])
@@ -69,19 +73,19 @@ def _with_zero_first(y: np.ndarray, levels: list[Any]) -> tuple[np.ndarray, list
     return positions[np.nan_to_num(y, nan=-1).astype(int)], ordered
 
 
-def table_column(table: pd.DataFrame, name: Hashable, argument: str, complete: bool = False) -> pd.Series:
+def table_column(table: pd.DataFrame, name: Hashable, role: str, complete: bool = False) -> pd.Series:
     if name not in table.columns:
-        raise ValueError(f"{argument}={name!r} is not a column of the table, which has {list(table.columns)}")
+        raise ValueError(f"{role}={name!r} is not a column of the table, which has {list(table.columns)}")
     column = table[name]
     if column.ndim > 1:
-        raise ValueError(f"{argument}={name!r} is the name of several columns of the table")
+        raise ValueError(f"{role}={name!r} is the name of several columns of the table")
     if complete and column.isna().any():
         raise ValueError(f"column {name!r} is empty at index {column.index[column.isna()][0]} of the table")
     return column
 
 
-def table_lines(table: pd.DataFrame, name: Hashable, argument: str) -> tuple[np.ndarray, pd.Index]:
-    codes, names = pd.factorize(table_column(table, name, argument, complete=True))
+def table_lines(table: pd.DataFrame, name: Hashable, role: str) -> tuple[np.ndarray, pd.Index]:
+    codes, names = pd.factorize(table_column(table, name, role, complete=True))
     if not len(names):
         raise ValueError("the table is empty")
     return codes, pd.Index(names.tolist(), name=name)

@@ -1,9 +1,15 @@
-"""Matching lines by their names."""
+"""Matching lines by their names, and names as text."""
 
 from __future__ import annotations
 
+import re
+from typing import Any
+
 import numpy as np
 import pandas as pd
+
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)'*[-+=@\t\r]")
+"""How text starts that a spreadsheet would run. Apostrophes count, so that escaping can be undone."""
 
 
 def has_names(index: pd.Index | None) -> bool:
@@ -38,3 +44,15 @@ def match_names(have: pd.Index, want: pd.Index, what: str) -> np.ndarray:
 def name_text(name: object) -> str:
     """A line's name as people write it: a tuple without its brackets, and a day without its midnight."""
     return ", ".join(map(name_text, name)) if isinstance(name, tuple) else str(name).removesuffix(" 00:00:00")
+
+
+def escape(cell: Any) -> Any:
+    """Text that a spreadsheet would take for a formula, behind an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unescaped(texts: list[str]) -> list[str]:
+    """The inverse of ``escape``. A bare formula among the texts shows that they were never escaped."""
+    if "'" not in "".join(texts) or any(_FORMULA.match(text) and text[0] != "'" for text in texts):
+        return texts
+    return [text[1:] if _FORMULA.match(text[1:]) and text[0] == "'" else text for text in texts]

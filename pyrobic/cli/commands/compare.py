@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pyrobic
 from pyrobic.cli.flags import MODEL
-from pyrobic.cli.inputs import library_arguments, read_to_fit
+from pyrobic.cli.inputs import library_arguments, read_to_fit, say_what_was_read
 from pyrobic.cli.outputs import check_free, staged, write_table
 
 FILES = ("comparison.csv", "comparison.png")
@@ -22,4 +22,5 @@ def run(args: Namespace) -> None:
             table, picture = (folder / name for name in FILES)
             write_table(comparison.table, table)
             comparison.plot().savefig(picture, dpi=150)
+    say_what_was_read(args)
     print(comparison)

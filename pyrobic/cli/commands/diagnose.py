@@ -6,9 +6,8 @@ from argparse import Namespace
 
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, given
-from pyrobic.cli.inputs import fit_data, is_saved_fit, load_fit, read_for, read_to_fit
+from pyrobic.cli.inputs import fit_data, is_saved_fit, load_fit, read_for, read_to_fit, say_what_was_read
 from pyrobic.cli.parser import UsageError
-from pyrobic.cli.wording import with_flags
 from pyrobic.results.summary import headline
 
 CHECK_FAILED = 3
@@ -17,7 +16,8 @@ CHECK_FAILED = 3
 def run(args: Namespace) -> int:
     fit = _fit(args)
     diagnosis = pyrobic.diagnose(fit, seed=args.seed or 0)
-    print(headline(fit), with_flags(str(diagnosis)), sep="\n\n")
+    say_what_was_read(args)
+    print(headline(fit), diagnosis, sep="\n\n")
     return CHECK_FAILED if args.strict and not diagnosis.ok else 0
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from pyrobic.cli.flags import READING, given
 from pyrobic.cli.inputs import as_lines, load_fit, read_data, read_for
-from pyrobic.cli.outputs import check_free, staged, unescape, write_table
+from pyrobic.cli.outputs import check_free, staged, with_names, write_table
 from pyrobic.cli.parser import UsageError
 from pyrobic.data.readers.listed import listed_columns
 from pyrobic.data.readers.options import CELLS, Options
@@ -22,11 +23,14 @@ from pyrobic.results.queries import split_like
 def run(args: Namespace) -> None:
     if args.by is not None and args.cells is None:
         raise UsageError("--by belongs to --cells")
-    if args.out is None:
-        write_table(_predictions(args), None)
-        return
-    check_free(args.out.parent, [args.out.name], args.overwrite)
+    if args.out is not None:
+        check_free(args.out.parent, [args.out.name], args.overwrite)
     table = _predictions(args)
+    # Standard output is for the table, and in a pipeline standard error stays silent unless something was left out.
+    print(*(text for text, whole in args.read if not whole), sep="", end="", file=sys.stderr)
+    if args.out is None:
+        write_table(table, None)
+        return
     with staged(args.out.parent, [args.out.name], args.overwrite) as folder:
         write_table(table, folder / args.out.name)
 
@@ -39,7 +43,7 @@ def _predictions(args: Namespace) -> pd.DataFrame:
         fit = load_fit(args.fit, read_for(fit, args.impute, args))
         filled = (fit.tables[args.table] if args.table else fit).impute()
         filled = pd.concat(filled.values(), axis=1) if isinstance(filled, dict) else filled
-        return filled.rename_axis("name").reset_index(allow_duplicates=True)
+        return with_names(filled)
     if args.cells is not None:
         return _cell_table(fit.tables[args.table] if args.table else fit, args)
     if args.new_rows is not None:
@@ -65,11 +69,10 @@ def _cell_table(fit: Any, args: Namespace) -> pd.DataFrame:
     options = Options(
         **{"row": "row", "col": "col", "text_levels": fit.record.layout.by_column, **given(args, READING)}
     )
-    with reading(args.cells) as file:
+    with reading(args.cells, options) as file:
         table = read_table(file, options, ("row", "col", "value", "exposure_col", *CELLS), "a list of cells")
         cells = listed_columns(table, options).reset_index(drop=True)
     rows, cols = as_lines(cells["row"]), as_lines(cells["col"])
-    cells[["row", "col"]] = cells[["row", "col"]].map(unescape)
     arguments = {"exposure": cells.get("exposure_col"), "by": args.by}
     labels = ["prediction"] if not isinstance(fit.levels, list) else [f"probability_{level}" for level in fit.levels]
     result = pd.DataFrame(fit.predict(rows, cols, **arguments), columns=labels)

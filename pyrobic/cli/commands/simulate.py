@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import pyrobic
-from pyrobic.cli.outputs import check_free, staged, write_table
+from pyrobic.cli.outputs import check_free, staged, with_names, write_table
 from pyrobic.model.counts import count_ranges
 
 EXAMPLE_BLOCKS: dict[str, Callable[[float], Any]] = {
@@ -34,7 +34,7 @@ def run(args: Namespace) -> None:
     drawn = pyrobic.simulate(args.family, theta, args.shape, args.pi1, args.pi2, args.observed_rate, args.seed)
     rows, cols = ([f"{side}{at + 1}" for at in range(size)] for side, size in zip("rc", args.shape, strict=True))
     tables = [
-        pd.DataFrame(drawn.y, pd.Index(rows, name="name"), cols).convert_dtypes().reset_index(),
+        with_names(pd.DataFrame(drawn.y, rows, cols).convert_dtypes()),
         pd.DataFrame({"name": rows, "class": drawn.row_labels}),
         pd.DataFrame({"name": cols, "class": drawn.col_labels}),
     ]

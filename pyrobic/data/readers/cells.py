@@ -1,23 +1,24 @@
 """From columns of numbers and text to the values of a matrix."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.levels import Orders, category_orders, encode
+from pyrobic.data.levels import Orders, category_orders, encode, merge_orders
+from pyrobic.data.names import unescaped
 from pyrobic.data.readers.notation import MISSING_AMONG_NUMBERS, Notation, has_mark
+from pyrobic.errors import InputError, step
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 ANSWERS = frozenset({*TRUTHS, "yes", "no", "y", "n", "t", "f"})
 
-Complaint = Callable[[np.ndarray, np.ndarray], str]
-"""Words the error for text among numbers, given where the text is and where the numbers are."""
+Complaint = Callable[[np.ndarray, np.ndarray], InputError]
+"""Makes the error for text among numbers, given where the text is and where the numbers are."""
 
 
 def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | None) -> tuple[np.ndarray, Any]:
@@ -34,43 +35,45 @@ def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | No
     if complaint is not None and is_number.any():
         answers = ANSWERS.issuperset(map(str.lower, words)) and np.isin(values[is_number], (0, 1)).all()
         if not answers:
-            raise ValueError(complaint(is_text, is_number))
+            raise complaint(is_text, is_number)
     return _as_levels(*_meanings(body, notation), orders)
 
 
 def split_cells(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The numbers, with NaN elsewhere; where there is text; and the distinct texts."""
-    is_text, kinds = np.zeros(body.shape, bool, order="F"), [dtype.kind for dtype in body.dtypes]
-    if set(kinds) <= set("biuf"):
-        return body.to_numpy(np.float64, na_value=np.nan), is_text, []
-    parsed = np.isin(kinds, list("iuf"))
-    values = np.empty(body.shape, order="F")
-    values[:, parsed] = body.loc[:, parsed].to_numpy(np.float64, na_value=np.nan)
-    codes, meanings = _meanings(body.loc[:, ~parsed], notation)
-    values[:, ~parsed] = np.array([math.nan if isinstance(m, str) else m for m in meanings])[codes]
-    is_text[:, ~parsed] = np.array([isinstance(m, str) for m in meanings])[codes]
+    is_text, parsed = np.zeros(body.shape, bool, order="F"), np.array([dtype.kind in "biuf" for dtype in body.dtypes])
+    meanings: list[float | str] = []
+    if parsed.all():
+        values = body.to_numpy(np.float64, na_value=np.nan)
+    else:
+        values = np.empty(body.shape, order="F")
+        values[:, parsed] = body.loc[:, parsed].to_numpy(np.float64, na_value=np.nan)
+        codes, meanings = _meanings(body.loc[:, ~parsed], notation)
+        values[:, ~parsed] = np.array([math.nan if isinstance(m, str) else m for m in meanings])[codes]
+        is_text[:, ~parsed] = np.array([isinstance(m, str) for m in meanings])[codes]
+    values = np.where(np.isin(values, notation.codes), np.nan, values) if notation.codes else values
     return values, is_text, [m for m in meanings if isinstance(m, str)]
 
 
-def stray_text(cell: Any, where: str) -> str:
+def stray_text(cell: Any, where: str) -> InputError:
     """The error for one cell of text among numbers."""
-    text = str(cell).strip()
-    if has_mark(text):
-        return f"{where} holds {text!r}, which is not written like the other numbers: see decimal="
-    return (
-        f"{where} holds the text {text!r} among numbers: correct it, or mark it as missing with missing={text!r}, "
-        "or for categorical data use text_levels=True"
-    )
+    if has_mark(text := str(cell).strip()):
+        problem = f"{where} holds {text!r}, which is not written like the other numbers"
+        return InputError(problem, step("correct it, or name the decimal mark with", decimal=...))
+    steps = step("correct it, or mark it as missing with", missing=text), step("for levels, use", text_levels=True)
+    return InputError(f"{where} holds the text {text!r} among numbers", *steps)
 
 
 def declared_orders(body: pd.DataFrame, notation: Notation) -> Orders:
-    return tuple(_spelled(order, notation) for order in category_orders(body.dtypes))
-
-
-def _spelled(categories: tuple[Any, ...], notation: Notation) -> tuple[Any, ...]:
-    """The categories of a Parquet column as its cells are read."""
-    meanings = (notation.meaning(str(category)) for category in categories)
-    return tuple(dict.fromkeys(meaning for meaning in meanings if not pd.isna(meaning)))
+    """The categories of typed columns as their cells are read, without any order that contradicts an earlier one."""
+    kept: Orders = ()
+    for categories in category_orders(body.dtypes):
+        meanings = (notation.meaning(str(category)) for category in categories)
+        order = tuple(dict.fromkeys(meaning for meaning in meanings if not pd.isna(meaning)))
+        with suppress(ValueError):
+            merge_orders((*kept, order), "data")
+            kept += (order,)
+    return kept
 
 
 def _as_levels(codes: np.ndarray, meanings: list[float | str], orders: Orders) -> tuple[np.ndarray, Any]:
@@ -84,18 +87,26 @@ def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
     codes = np.empty(body.shape, np.int32, order="F")
     found: dict[Any, int] = {}
     for at, (_, column) in enumerate(body.items()):
-        local, cells = pd.factorize(column.to_numpy())
-        keys = (str(cell) if isinstance(cell, bool) else cell for cell in cells.tolist())  # to a dict, True is 1
-        codes[:, at] = np.array([*(found.setdefault(key, len(found)) for key in keys), -1], np.int32)[local]
+        cells = column.to_numpy(None if column.dtype.kind in "iuf" else object)
+        # A parser makes one object of equal texts, and its address is much faster to look up than the text.
+        local, unique = pd.factorize(np.frombuffer(cells.tobytes(), np.intp) if cells.dtype == object else cells)
+        example = np.empty(len(unique) + 1, np.intp)
+        example[local] = np.arange(len(cells))
+        examples = cells[example[:-1]]
+        keys = (str(cell) if isinstance(cell, bool) else cell for cell in examples.tolist())  # to a dict, True is 1
+        known = [
+            -1 if no else found.setdefault(key, len(found)) for key, no in zip(keys, pd.isna(examples), strict=True)
+        ]
+        codes[:, at] = np.array([*known, -1], np.int32)[local]
     return codes, list(found)
 
 
 def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[float | str]]:
     """Each cell as a position in a list of numbers and texts, whose last entry is NaN."""
     codes, found = _distinct(body)
-    meanings = [float(cell) if isinstance(cell, Real) else notation.meaning(str(cell)) for cell in found]
-    own = [meaning for meaning in map(notation.meaning, notation.own_missing) if isinstance(meaning, float)]
-    meanings = [math.nan if meaning in own else meaning for meaning in meanings]
+    texts = iter(unescaped([str(cell) for cell in found if not isinstance(cell, Real)]))
+    meanings = [float(cell) if isinstance(cell, Real) else notation.meaning(next(texts)) for cell in found]
+    meanings = [math.nan if meaning in notation.codes else meaning for meaning in meanings]
     words = [meaning for meaning in meanings if isinstance(meaning, str)]
     is_number = np.array([*(isinstance(m, float) and not math.isnan(m) for m in meanings), False])
     same = _synonyms(words, bool(is_number.any()))

@@ -1,7 +1,5 @@
 """Opening files, and the optional libraries that parse them."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io
@@ -12,6 +10,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
+
+from pyrobic.errors import InputError, step
 
 SHOWN = 8
 """Names listed in a message."""
@@ -24,12 +24,14 @@ class MissingFileError(FileNotFoundError, ValueError):
 def _open_zip(path: Path, mode: str) -> Any:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        members = [name for name in members if name.endswith("/data/feature-table.biom")] or members  # QIIME 2's
         if len(members) != 1:
-            raise ValueError(f"the archive holds {len(members)} files, not one: unpack it first")
+            raise InputError(f"the archive holds {len(members)} files, not one", step("unpack it first"))
         return archive.open(members[0])
 
 
-COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSIONS |= {".zip": _open_zip, ".qza": _open_zip}
 
 
 def open_bytes(path: Path) -> Any:
@@ -57,10 +59,13 @@ def parsing(kind: str) -> Iterator[None]:
     """Report a library's failure as bad input: on a damaged file, each one raises errors of its own kinds."""
     try:
         yield
-    except (MemoryError, PermissionError):
+    except (MemoryError, PermissionError, ImportError, InputError):
         raise
+    except UnicodeError as error:
+        steps = step("save it as UTF-8, or for Western Windows use", encoding="cp1252"), step("or", encoding="utf-16")
+        raise InputError(f"it is not text in the expected encoding ({error})", *steps) from error
     except Exception as error:
-        raise ValueError(f"it cannot be read as {kind}: {error}") from error
+        raise InputError(f"it cannot be read as {kind} ({error})", step("export or download it again")) from error
 
 
 def listing(names: Sequence[Any]) -> str:

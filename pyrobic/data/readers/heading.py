@@ -1,55 +1,109 @@
-"""Telling titles, the header and the first row of data apart."""
-
-from __future__ import annotations
+"""Telling comments, titles, the header and the first row of data apart."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+import re
+from collections import Counter
+from itertools import pairwise, takewhile
+from typing import NamedTuple
 
+from pyrobic.data.names import unescaped
 from pyrobic.data.readers.files import listing
-from pyrobic.data.readers.labels import in_series, perhaps_names, surely_names
-from pyrobic.data.readers.notation import Notation
+from pyrobic.data.readers.layouts import Layout, find_layout
+from pyrobic.data.readers.notation import as_number, in_series, is_text
 from pyrobic.data.readers.options import Options
-from pyrobic.data.readers.table import places
+from pyrobic.data.readers.table import LONG_COLUMNS, as_long, places
+from pyrobic.errors import InputError, step
 
-Rows = Sequence[list[str]]
+Rows = list[list[str]]
+
+MARKS = ("#", "%", "!")
+"""A comment starts with one of these."""
 
 YEARS = range(1700, 2200)
-"""A run of these in the first row is a header."""
-
-_EITHER_MARK = Notation(".", True), Notation(",", True)
 
 
-def find_header(rows: Rows, width: int, options: Options) -> tuple[int, bool]:
-    """How many of the first rows are titles, and whether a header follows them. Raises where that is in doubt."""
-    if options.header is False:
-        return 0, False
-    if options.listed:
-        return _row_with(rows, options.row), True
-    used = used_columns(rows, width)
-    titles = 0
-    while options.skip_rows is None and titles < len(rows) - 1 and _is_title(rows[titles:], width, used):
-        titles += 1
-    first, below = rows[titles], [_cells(row, used) for row in rows[titles + 1 :]]
-    short = len(first) == width - 1 and len(set(first)) == len(first)  # as R writes it
-    if short or (options.header and not titles) or _is_header(_cells(first, used), below):
-        return titles, True
-    if not titles and _is_data(_cells(first, used), below):
-        return 0, False
-    raise ValueError(
-        f"cannot tell whether the first row ({listing(first)}) holds column names or data: "
-        "say which with header=True or header=False"
-        + (", and with skip_rows= how many lines of titles lie above the table" if titles else "")
-    )
+class Heading(NamedTuple):
+    labels: list[str] | None
+    first: int  # the place of the first row of data
+    layout: Layout | None
+    left_out: tuple[str, ...]
+
+
+def usual_width(rows: Rows) -> int:
+    """The number of fields in the rows that hold most of the fields, comments aside."""
+    counts = Counter(map(len, [row for row in rows if not row[0].startswith(MARKS)] or rows))
+    return max(counts, key=lambda width: (counts[width] * width, width), default=1)
+
+
+def is_comment(row: list[str], width: int) -> bool:
+    """A row that fits the table is no comment, whatever it starts with."""
+    return row[0].startswith(MARKS) and (len(row) != width or (width > 1 and not any(row[1:])))
+
+
+def find_heading(rows: Rows, tail: Rows, options: Options) -> Heading:
+    """What lies above the data. ``rows`` and ``tail`` are the first and last rows. Raises where that is in doubt."""
+    width, (layout, at) = usual_width(rows), (None, 0) if options.listed else find_layout(rows, tail)
+    has_header = options.header is not False
+    if layout is None or layout.at_end:
+        at = max(
+            (
+                n + 1
+                for n, row in enumerate(takewhile(lambda row: row[0].startswith(MARKS), rows))
+                if is_comment(row, width)
+            ),
+            default=0,
+        )
+        if options.listed:
+            at, has_header = _listed_header(rows, at, options)
+        elif has_header and at < len(rows):
+            titles, has_header = _wide_header(rows[at:], width, options, layout is not None)
+            at += titles
+    below = layout.below if layout else 0
+    if at + has_header >= len(rows):
+        raise InputError("it has no rows of data", step("if its one row is data, use", header=False))
+    left_out = [f"above the table, {listing([' '.join(row).strip()[:30] for row in rows[:at]])}"] * bool(at)
+    left_out += [f"{below} more row{'s' * (below > 1)} of the header"] * bool(below)
+    return Heading(unescaped(rows[at]) if has_header else None, at + has_header + below, layout, tuple(left_out))
 
 
 def used_columns(rows: Rows, width: int) -> list[int]:
     return [at for at in range(width) if any(row[at] for row in rows if at < len(row))]
 
 
-def _row_with(rows: Rows, name: str | None) -> int:
-    """The first of the fullest rows that hold ``name``. Without one, the fullest row: its error lists the columns."""
-    return max(range(len(rows)), key=lambda at: (bool(places(rows[at], name)), sum(map(bool, rows[at]))))
+def _listed_header(rows: Rows, at: int, options: Options) -> tuple[int, bool]:
+    """The header is the first of the fullest rows that hold ``row=``. Columns that are given by number need none."""
+    numbered = all(re.fullmatch("[1-9][0-9]*", str(name)) for name in (options.row, options.col))
+    if options.header or (options.header is None and not numbered):
+        score = [(bool(places(row, options.row)) and not numbered, sum(map(bool, row))) for row in rows[at:]]
+        return at + score.index(max(score)) if score else at, True
+    while at < len(rows) - 1 and re.fullmatch(r"[#%!]+( .*)?", rows[at][0]):
+        at += 1
+    if options.header is None and at < len(rows) and any(map(is_text, rows[at])):
+        raise _in_doubt(rows[at], {})
+    return at, False
+
+
+def _wide_header(rows: Rows, width: int, options: Options, known: bool) -> tuple[int, bool]:
+    used, titles = used_columns(rows, width), 0
+    while options.skip_rows is None and titles < len(rows) - 1 and _is_title(rows[titles:], width, used):
+        titles += 1
+    first, *below = (_cells(row, used) for row in rows[titles:])
+    short = len(rows[titles]) == len(set(rows[titles])) == width - 1  # as R writes it
+    if short or (options.header and not titles) or _is_header(first, below):
+        return titles, True
+    if not titles and (known or _is_data(first, below)):
+        return 0, False
+    may_be_long = 1 < len(used) <= LONG_COLUMNS and len({row[0] for row in rows}) < len(rows)
+    raise _in_doubt(first, {"skip_rows": ...} if titles else {}, [str(at + 1) for at in used if may_be_long])
+
+
+def _in_doubt(row: list[str], others: dict[str, object], if_long: list[str] | None = None) -> InputError:
+    return InputError(
+        f"the first row ({listing(row)}) may hold column names or data",
+        step("if it holds names, use", **others, header=True),
+        step("if it holds data, use", **others, header=False),
+        *([as_long(if_long, **others, header=False)] if if_long else []),
+    )
 
 
 def _cells(row: list[str], used: list[int]) -> list[str]:
@@ -67,41 +121,38 @@ def _is_title(rows: Rows, width: int, used: list[int]) -> bool:
 
 
 def _is_header(row: list[str], below: Rows) -> bool:
-    corner, labels = row[0], row[1:] or row
-    seen = {cell.casefold() for later in below for cell in later[1:] or later}
-    if 2 * len({label for label in labels if label.casefold() not in seen and _is_text(label)}) > len(labels):
+    """Whether the row is unlike those below it: in its words, in its first cell, or as a run of numbers."""
+    corner, labels, names = row[0], row[1:] or row, [later[0] for later in below]
+    seen = {cell.casefold() for cell in {cell for later in below for cell in later[1:] or later}}
+    new = [label for label in labels if label.casefold() not in seen and is_text(label)]
+    if 2 * len(new if len(set(new)) == len(new) or not any(map(is_text, seen)) else set(new)) > len(labels):
         return True
-    if len(row) == 1 or not all(labels):
+    if len(row) == 1 or not all(labels) or not below:
         return False
-    names = [later[0] for later in below]
     if not corner:
         whole = all(name.isdigit() for name in names) and len(set(names)) == len(names)
-        return (whole and _rises(labels)) or (all(map(_is_text, names)) and seen.isdisjoint(map(str.casefold, names)))
-    if surely_names(corner) or (_is_text(corner) and corner.casefold() not in seen and not any(map(_is_text, names))):
+        return (whole and _rises(labels)) or (all(map(is_text, names)) and seen.isdisjoint(map(str.casefold, names)))
+    if not is_text(corner) or corner.casefold() in seen or in_series(corner, names[0]):
+        return False
+    if all(names) and not any(map(is_text, names)):
         return True
-    years = len(labels) > 2 and all(_number(label) in YEARS for label in labels)
-    return _is_text(corner) and _rises(labels) and (years or perhaps_names(corner))
+    series = len(names) > 1 and all(in_series(*pair) for pair in pairwise(names))
+    counted = len(labels) > 3 and all(as_number(after) - as_number(before) == 1 for before, after in pairwise(labels))
+    years = all(as_number(label) in YEARS for label in labels) and not any(
+        as_number(cell) in YEARS for cell in below[0]
+    )
+    return _rises(labels) and (series or years or (counted and not _rises(below[0][1:])))
 
 
 def _is_data(row: list[str], below: Rows) -> bool:
     """Whether the row is like those below it and unlike names: it repeats their values, or is measurements."""
-    seen = {cell for later in below for cell in later[1:]}
-    corner, labels = row[0], row[1:]
-    if not below or (_is_text(corner) and corner not in seen and not in_series(corner, below[0][0])):
+    seen, corner, labels = {cell for later in below for cell in later[1:]}, row[0], row[1:]
+    if not below or (is_text(corner) and corner not in seen and not in_series(corner, below[0][0])):
         return False
-    if any(_number(label) % 1 > 0 for label in labels):
-        return not (_rises(labels) or _rises(labels[::-1]) or any(map(_is_text, labels)))
+    if any(as_number(label) % 1 > 0 for label in labels):
+        return not (_rises(labels) or _rises(labels[::-1]) or any(map(is_text, labels)))
     return len(set(labels)) < len(labels) and seen.issuperset(labels)
 
 
-def _number(cell: str) -> float:
-    meanings = (notation.meaning(cell) for notation in _EITHER_MARK)
-    return next((meaning for meaning in meanings if isinstance(meaning, float)), math.nan)
-
-
-def _is_text(cell: str) -> bool:
-    return all(isinstance(notation.meaning(cell), str) for notation in _EITHER_MARK)
-
-
 def _rises(labels: list[str]) -> bool:
-    return all(before < after for before, after in pairwise(map(_number, labels)))
+    return all(before < after for before, after in pairwise([-math.inf, *map(as_number, labels)]))

@@ -1,6 +1,4 @@
-"""Tables with one line for each cell or event."""
-
-from __future__ import annotations
+"""Tables with one line for each cell, edge or event."""
 
 import unicodedata
 import warnings
@@ -11,59 +9,101 @@ import pandas as pd
 
 from pyrobic.data.data import Data
 from pyrobic.data.readers.cells import read_cells, stray_text
+from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Table, as_names
+from pyrobic.errors import InputError, argument, step
+
+ROLES = ("row", "col", "value", "time", "exposure_col")
 
 
-def long_data(table: Table, options: Options) -> Data:
-    options.require(("row", "col", "value"), "a long table")
-    if options.unlisted is None:
-        raise ValueError("say what the pairs are that the table lacks, with unlisted='zero' or unlisted='missing'")
-    exposure = None if options.exposure_col is None else "exposure_col"
-    lines = listed_columns(table, options)
-    return Data.from_long(
-        lines, "row", "col", "value", unlisted=options.unlisted, exposure=exposure, combine=options.combine
+def listed_data(table: Table, options: Options) -> Data:
+    options.require(
+        ("row", "col", *["window"] * bool(options.time)), "an event log" if options.time else "a long table"
     )
-
-
-def event_data(table: Table, options: Options) -> Data:
-    options.require(("row", "col", "time", "window"), "an event log")
-    lines = listed_columns(table, options).set_axis([options.row, options.col, options.time], axis=1)
-    return Data.from_events(
-        lines, options.row, options.col, options.time, window=options.window, unit=options.unit or "1D"
+    lines, used = listed_columns(table, options), {*_positions(table, options).values()}
+    others = [at for at, label in enumerate(table.header) if label and at not in used]
+    if options.time is not None:
+        roles = [options.row, options.col, options.time]
+        data = Data.from_events(lines.set_axis(roles, axis=1), *roles, window=options.window, unit=options.unit or "1D")
+    else:
+        dropped = {table.position(name, "drop_cols") for name in options.drop_cols}
+        numbers = [table.header[at] for at in others if table.body[at].dtype.kind in "iuf" and at not in dropped]
+        if options.value is None and numbers:
+            steps = (
+                step("for the values, use", value=numbers[0]),
+                step("to count each line as 1, use", drop_cols=numbers),
+            )
+            raise InputError(f"the numbers under {listing(numbers)} would go unused", *steps)
+        if options.value is not None and options.unlisted is None:
+            steps = step("if they are 0, use", unlisted="zero"), step("if they are unknown, use", unlisted="missing")
+            raise InputError("a long table does not say what the pairs are that it lacks", *steps)
+        if not table.has_header and options.skip_rows is None:
+            _refuse_sizes(lines, table.start)
+        value, exposure = (role if role in lines else None for role in ("value", "exposure_col"))
+        unlisted = options.unlisted or "zero"
+        data = Data.from_long(lines, "row", "col", value, unlisted=unlisted, exposure=exposure, combine=options.combine)
+    kind = "an event log" if options.time else "a long table" if options.value else "an edge list"
+    unused = [f"column{'s' * (len(others) > 1)} {listing([table.header[at] for at in others])}"] * bool(others)
+    names = (f"column {str(name)!r}" for name in (options.row, options.col))
+    return data.replace(
+        source=table.source._make([f"{kind}, in {table.source.layout}", *names, (*table.source.left_out, *unused)])
     )
 
 
 def listed_columns(table: Table, options: Options) -> pd.DataFrame:
     """The columns that the options name, under the options' own names, without blank lines."""
-    given = {role: getattr(options, role) for role in ("row", "col", "value", "time", "exposure_col")}
-    columns = {role: table.column(name, role) for role, name in given.items() if name is not None}
-    if len({column.name for column in columns.values()}) < len(columns):
-        raise ValueError(f"{', '.join(f'{role}=' for role in columns)} must each name a different column")
-    lines = pd.DataFrame({role: as_names(columns.pop(role)) for role in ("row", "col")})
+    columns = {role: table.body[at] for role, at in _positions(table, options).items()}
+    lines = pd.DataFrame({role: _names(columns.pop(role), getattr(options, role)) for role in ("row", "col")})
     unnamed = lines == ""
     for role, column in columns.items():
         lines[role] = _values(table, column, lines, options.text_levels and role == "value")
+    if not unnamed.any(axis=None):
+        return lines
     blank = unnamed.all(axis=1) & lines[list(columns)].isna().all(axis=1)
-    for role in unnamed:
-        if (lacking := unnamed[role] & ~blank).any():
-            raise ValueError(f"row {lacking.idxmax() + 1} of the data has no name under {given[role]!r}")
-        _warn_of_near_twins(lines[role], given[role])
+    for role in (role for role in unnamed if (unnamed[role] & ~blank).any()):
+        problem = (
+            f"row {(unnamed[role] & ~blank).idxmax() + 1} of the data has no name under {getattr(options, role)!r}"
+        )
+        raise InputError(problem, step("name it, or delete the row"))
     return lines[~blank]
 
 
-def _warn_of_near_twins(names: pd.Series, label: str) -> None:
+def _positions(table: Table, options: Options) -> dict[str, int]:
+    found = {role: table.position(name, role) for role in ROLES if (name := getattr(options, role)) is not None}
+    if len(set(found.values())) < len(found):
+        raise InputError(f"{', '.join(argument(role, ...) for role in found)} must each name a different column")
+    return found
+
+
+def _refuse_sizes(lines: pd.DataFrame, above: int) -> None:
+    """Raise if the first line may give the numbers of rows and columns, and is unlike a cell."""
+    sides = [lines[role].cat for role in ("row", "col")]
+    numbers = [pd.to_numeric(side.categories, errors="coerce") for side in sides]  # the first line's come first
+    if len(lines) > 2 and all(own[0] == own.max() for own in numbers):
+        counted = "value" in lines and lines["value"].iloc[0] == len(lines) - 1
+        if counted or any((side.codes == 0).sum() == 1 for side in sides):
+            raise InputError(
+                f"line {above + 1} ({', '.join(lines.iloc[0, :2])}, ...) may be the matrix's sizes, or a cell",
+                step("if it gives sizes, use", skip_rows=above + 1),
+                step("if it is a cell, use", skip_rows=above),
+            )
+
+
+def _names(column: pd.Series, label: str) -> pd.Categorical:
     """Apis, APIS and "Apis." are probably one name mistyped, but only the user can know."""
+    codes, found = pd.factorize(column, use_na_sentinel=False)
+    merged, names = pd.factorize(as_names(pd.Series(found)))
     first: dict[str, str] = {}
-    for name in names.unique():
-        twin = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if twin != name:
+    for name in names:
+        if (twin := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
             warnings.warn(f"{twin!r} and {name!r} under {label!r} are taken as two different names", stacklevel=2)
-            return
+            break
+    return pd.Categorical.from_codes(merged[codes], names)
 
 
 def _values(table: Table, column: pd.Series, lines: pd.DataFrame, text_levels: bool) -> Any:
-    def complaint(is_text: np.ndarray, is_number: np.ndarray) -> str:
+    def complaint(is_text: np.ndarray, is_number: np.ndarray) -> InputError:
         at = int(is_text.argmax())
         return stray_text(column.iloc[at], f"the line of ({lines['row'].iloc[at]!r}, {lines['col'].iloc[at]!r})")
 

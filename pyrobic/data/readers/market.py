@@ -1,6 +1,4 @@
-"""MatrixMarket files with the lists of names beside them, as in a Cell Ranger folder."""
-
-from __future__ import annotations
+"""Lists of entries: MatrixMarket, and mothur's compressed count table."""
 
 from pathlib import Path
 from typing import Any
@@ -10,72 +8,46 @@ import pandas as pd
 import scipy.io
 import scipy.sparse as sp
 
-from pyrobic.data.readers.files import extension, open_text, parsing
-from pyrobic.data.readers.notation import tidy
+from pyrobic.data.readers.files import open_text
+from pyrobic.data.readers.name_files import with_names
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
+from pyrobic.data.source import Source
+from pyrobic.errors import InputError, step
 from pyrobic.limits import check_shape, check_stored
 
 MOST_COMPRESSION = 1_000
 """No list of entries shrinks more than this, so a header that claims more entries is wrong."""
 
 
-def find_market(folder: Path) -> Path:
-    found = [path for path in sorted(folder.iterdir()) if extension(path) == ".mtx"]
-    if len(found) != 1:
-        raise ValueError(f"a folder must hold one MatrixMarket file, such as matrix.mtx.gz, but it holds {len(found)}")
-    return found[0]
-
-
 def read_market(path: Path, options: Options) -> Matrix:
-    options.allow(("transpose", "unlisted", "combine", "encoding"), "a MatrixMarket file")
-    with parsing("MatrixMarket"):
-        n_rows, n_cols, entries, *_ = scipy.io.mminfo(path)
+    if path.suffix.lower() in (".xz", ".zip"):  # SciPy unpacks the others, and given a stream it may abort
+        raise InputError("MatrixMarket is read only as it is, or as .gz or .bz2", step("unpack it first"))
+    n_rows, n_cols, entries, *_ = scipy.io.mminfo(path)
     check_shape((n_rows, n_cols))
     check_stored(entries)
     if entries > path.stat().st_size * MOST_COMPRESSION:
-        raise ValueError(f"its header claims {entries:,} entries, far more than the file can hold")
-    with parsing("MatrixMarket"):
-        values = scipy.io.mmread(path, spmatrix=False)
-    if sp.issparse(values):
-        values = _without_repeats(values, options.combine)
-
-    def names(size: int, *files: str) -> list[str] | None:
-        return _names_beside(path, files, size, options.encoding)
-
-    if (barcodes := names(n_cols, "barcodes.tsv")) is not None:  # cells become rows, as in an .h5ad file
-        features = names(n_rows, "features.tsv", "genes.tsv")
-        return Matrix(values, features and _gene_names(features), barcodes).transposed()
-    return Matrix(values, names(n_rows, "row_names.txt"), names(n_cols, "col_names.txt"))
+        raise InputError(f"its header claims {entries:,} entries, far more than the file can hold", step("correct it"))
+    values = scipy.io.mmread(path, spmatrix=False)
+    return with_names(_without_repeats(values, options.combine) if sp.issparse(values) else values, path, options)
 
 
 def _without_repeats(entries: sp.coo_array, combine: str | None) -> Any:
-    if combine not in (None, "sum"):
-        raise ValueError("the repeated entries of a MatrixMarket file can only be added up, with combine='sum'")
-    summed = entries.tocsr()
-    if summed.nnz < entries.nnz and combine is None:
+    summed, add = entries.tocsr(), step("repeats can only be added up, with", combine="sum")
+    if summed.nnz < entries.nnz and combine != "sum":
         at = pd.Index(entries.row.astype(np.int64) * entries.shape[1] + entries.col).duplicated().argmax()
-        raise ValueError(
-            f"the entry ({entries.row[at] + 1}, {entries.col[at] + 1}) is repeated: to add them up, use combine='sum'"
-        )
+        raise InputError(f"the entry ({entries.row[at] + 1}, {entries.col[at] + 1}) is repeated", add)
     return summed
 
 
-def _names_beside(path: Path, files: tuple[str, ...], size: int, encoding: str | None) -> list[str] | None:
-    """The lines of the first of these files that exists. It shares any prefix of the matrix, as on GEO."""
-    prefix = path.name.rpartition("matrix.mtx")[0]
-    candidates = (path.with_name(prefix + file + suffix) for file in files for suffix in ("", ".gz"))
-    if (found := next(filter(Path.is_file, candidates), None)) is None:
-        return None
-    with parsing(f"a list of names in {found.name}"), open_text(found, encoding) as stream:
-        names = [tidy(line) for line in stream.read().rstrip().split("\n")]
-    if len(names) != size:
-        raise ValueError(f"{found.name} lists {len(names):,} names where the matrix needs {size:,}")
-    return names
-
-
-def _gene_names(features: list[str]) -> list[str]:
-    """Each feature's symbol, with its identifier where several share a symbol."""
-    fields = [line.split("\t")[:2] for line in features]
-    shared = pd.Index([field[-1] for field in fields]).duplicated(keep=False)
-    return [f"{field[-1]} ({field[0]})" if repeat else field[-1] for field, repeat in zip(fields, shared, strict=True)]
+def read_mothur(path: Path, options: Options) -> Matrix:
+    """Below the header, each line has a name, a total, and a pair "sample's number,count" for each count above 0."""
+    with open_text(path, options.encoding) as stream:
+        (_, _, *samples), *lines = (
+            line.split(None, 2 if at > 2 else -1) for at, line in enumerate(stream) if at > 1 and line.strip()
+        )
+    pairs = [np.array(line[2].replace(",", " ").split() if line[2:] else [], np.int64).reshape(-1, 2) for line in lines]
+    rows, (cols, counts) = np.repeat(np.arange(len(pairs)), [*map(len, pairs)]), np.concatenate(pairs).T
+    values = sp.coo_array((counts, (rows, cols - 1)), (len(lines), len(samples)))
+    source = Source("mothur count table, compressed", "its first column", "the header", ("column 'total'",))
+    return Matrix(values, source, [line[0] for line in lines], samples)

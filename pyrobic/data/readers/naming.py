@@ -1,20 +1,16 @@
-"""Deciding which column of a wide table holds the row names, if any does."""
-
-from __future__ import annotations
+"""Deciding which column of a wide table holds the row names, if any does. No label's meaning is consulted."""
 
 import numpy as np
 import pandas as pd
 
 from pyrobic.data.readers.cells import split_cells
 from pyrobic.data.readers.files import listing
-from pyrobic.data.readers.labels import in_series, perhaps_names, surely_names
-from pyrobic.data.readers.notation import MISSING_AMONG_NUMBERS
-from pyrobic.data.readers.table import Table, as_names
-
-IF_LONG = "if each line is one cell, name the columns with row=, col= and value="
+from pyrobic.data.readers.notation import MISSING, MISSING_AMONG_NUMBERS, in_series, is_text
+from pyrobic.data.readers.table import LONG_COLUMNS, Table, as_long
+from pyrobic.errors import InputError, step
 
 SAMPLE_CELLS = 50_000
-"""Cells of the other columns with which the first one is compared."""
+"""Cells from which the first column is judged."""
 
 SCALE_POINTS = 11
 """Up to this many distinct numbers are a rating scale, on which no age or identifier would lie."""
@@ -22,87 +18,66 @@ SCALE_POINTS = 11
 SERIAL_ROWS = 5
 """In fewer rows, data often look like serial numbers by chance."""
 
-LONG_COLUMNS = 5
-"""A table with at most this many columns may be a long one."""
 
-
-def has_row_names(table: Table) -> bool:
-    """Whether the first column holds names. Raises where that is in doubt."""
-    first, *others = table.body.columns
-    if not others:
+def has_row_names(table: Table, names: pd.Series) -> bool:
+    """Whether the first column, whose cells are ``names``, holds names. Raises where that is in doubt."""
+    labels, names = [table.header[at] for at in table.body.columns], names[names != ""]
+    if len(labels) == 1:
         return False
-    label, names = table.header[first], as_names(table.body[first])
-    names = names[names != ""]
-    if not (table.has_header and surely_names(label)) and _like_the_others(table, names):
+    sample, distinct = table.body.iloc[: SAMPLE_CELLS // len(labels) + 2], len(set(names.tolist())) == len(names)
+    first, others = names.head(len(sample)), sample.iloc[:, 1:]
+    (own, *_), (rest, _, words) = (split_cells(part, table.notation) for part in (first.to_frame(), others))
+    own, rest = own[np.isfinite(own)], rest[np.isfinite(rest)]
+    series = table.has_header and in_series(*labels[:2])
+    if table.layout or (table.has_header and not labels[0]):
+        like, named = False, True
+    elif 2 * len(own) < len(first[~first.isin(MISSING)]) or not len(own):
+        known = {*map(str.lower, words)}
+        known |= {"true", "false", *MISSING_AMONG_NUMBERS} if any(t.kind in "bO" for t in others.dtypes) else set()
+        like = first.str.lower().isin(known).mean() > 0.5
+        like, named = like and not (distinct and len(names) > 2 and not series), not like
+    else:
+        two_way = table.has_header and is_text(labels[0]) and not any(map(is_text, labels[1:]))
+        serial = distinct and is_serial(pd.to_numeric(names, errors="coerce").to_numpy(float), rest)
+        named = two_way or first.str.fullmatch(r"0\d+").any() or (serial and not series)
+        like = not (serial or (named and distinct)) and (series or _on_one_scale(own, rest, distinct))
+    if like and (series or not may_be_long(table.body)):
         return False
-    text = _is_text(table, names)
-    if names.is_unique and (text or (table.has_header and perhaps_names(label))):
+    if named and distinct:
         return True
-    if text or (table.has_header and surely_names(label)):
-        raise ValueError(
-            f"it is not a matrix with one row for each name: {names[names.duplicated()].iloc[0]!r} is repeated in the "
-            f"first column ({label!r}); {IF_LONG}; to read it as it is, use row_names=True or row_names=False"
-        )
-    raise ValueError(
-        f"cannot tell whether the first column ({label!r}: {listing(names.head(3).tolist())}, ...) holds row names "
-        f"or data: say which with row_names=True or row_names=False; {IF_LONG}"
+    repeat = "" if distinct else f" ({names[names.duplicated()].iloc[0]!r} is repeated, so it is not a matrix by name)"
+    raise InputError(
+        f"the first column ({labels[0]!r}: {listing(first[:3].tolist())}, ...) may hold row names or data{repeat}",
+        step("if it holds names, use", row_names=True),
+        step("if it holds data, use", row_names=False),
+        *[as_long(labels, **{} if table.has_header else {"header": False})] * (not distinct),
     )
 
 
-def refuse_identifiers(table: Table) -> None:
-    """Raise if a column that is about to be fitted is headed or filled like names."""
-    for at in table.body.columns:
-        label = table.header[at]
-        headed = perhaps_names(label) and (table.body.shape[1] <= LONG_COLUMNS or _distinct_integers(table.body[at]))
-        if headed or (at == table.body.columns[0] and _serial_numbers(table.body)):
-            raise ValueError(
-                f"column {label!r} looks like names, not data: use name_col={label!r} or drop_cols={label!r}; "
-                f"{IF_LONG}; to fit it all the same, use row_names=True or row_names=False"
-            )
-
-
-def _distinct_integers(column: pd.Series) -> bool:
-    return column.dtype.kind in "iuf" and column.dropna().is_unique and bool((column % 1 == 0).sum() > 2)
-
-
-def _serial_numbers(body: pd.DataFrame) -> bool:
-    """Whether the first column counts up in ones, or holds distinct whole numbers above all other values."""
-    first = body.iloc[:, 0]
-    if len(body) < SERIAL_ROWS or body.shape[1] < 2 or not _distinct_integers(first):
+def is_serial(numbers: np.ndarray, others: np.ndarray) -> bool:
+    """Whether whole numbers run without a gap from 0, 1 or 100 up, or lie close together above 1,000 and all others."""
+    if len(numbers) < SERIAL_ROWS or not (numbers == numbers.round()).all() or not pd.Index(numbers).is_unique:
         return False
-    others = _sample_of_others(body).select_dtypes("number").to_numpy(np.float64, na_value=np.nan)
-    return bool((first.diff().iloc[1:] == 1).all() or first.min() > _observed(others).max(initial=-np.inf))
+    least, span = numbers.min(), np.ptp(numbers) + 1
+    if span == len(numbers):  # ranks run so too, but then the other cells are the same numbers
+        ranks = np.isin(others, numbers).all() and 2 * len(np.unique(others)) > len(numbers)
+        return bool(least in (0, 1) or least >= 100) and not (ranks and (np.diff(numbers) != 1).any())
+    return bool(span <= 10 * len(numbers) and least >= 1000 and least > others.max(initial=0))
 
 
-def _sample_of_others(body: pd.DataFrame) -> pd.DataFrame:
-    return body.iloc[: SAMPLE_CELLS // body.shape[1] + 2, 1:]
-
-
-def _is_text(table: Table, names: pd.Series) -> bool:
-    """Whether most of the first names are not numbers."""
-    meanings = [table.notation.meaning(name) for name in names.head(100)]
-    return 2 * sum(isinstance(meaning, str) for meaning in meanings) > len(meanings)
-
-
-def _like_the_others(table: Table, names: pd.Series) -> bool:
-    """Whether the first column is plainly one more column of data."""
-    first, second = (table.header[at] for at in table.body.columns[:2])
-    others = _sample_of_others(table.body)
-    if _is_text(table, names):
-        words = {word.lower() for word in split_cells(others, table.notation)[2]}
-        if any(dtype.kind in "bO" for dtype in others.dtypes):
-            words |= {"true", "false", *MISSING_AMONG_NUMBERS}
-        return bool(names.str.lower().isin(words).mean() > 0.5) and not perhaps_names(first)
-    if table.has_header and perhaps_names(first):
+def may_be_long(body: pd.DataFrame) -> bool:
+    """Whether the first two of a few columns each repeat, but never as a pair, and that is unlikely to be chance."""
+    if not 1 < body.shape[1] <= LONG_COLUMNS or (pairs := body.iloc[:SAMPLE_CELLS, :2]).duplicated().any():
         return False
-    own, rest = (_observed(split_cells(part, table.notation)[0]) for part in (names.to_frame(), others))
-    if table.has_header and in_series(first, second):
-        return not _serial_numbers(pd.DataFrame({first: own, second: rest.max(initial=-np.inf)}))
+    codes = [pd.factorize(column)[0] for _, column in pairs.items()]
+    (rows, cols), count = (side.max() + 1 for side in codes), len(pairs)
+    likely = any((np.diff(side) >= 0).all() for side in codes) or count**2 > 10 * rows * cols
+    return max(rows, cols) < count and likely and len({*body[:99].astype(str).to_numpy().ravel()}) > 2
+
+
+def _on_one_scale(own: np.ndarray, rest: np.ndarray, distinct: bool) -> bool:
+    """Whether both are measurements, in no order, or both take their values from one short scale."""
     if (own % 1 > 0).any():
         return bool((rest % 1 > 0).any() and (np.diff(own) < 0).any() and (np.diff(own) > 0).any())
     scale = np.unique(rest)
-    return len(scale) <= SCALE_POINTS and not names.is_unique and bool(np.isin(own, scale).all())
-
-
-def _observed(values: np.ndarray) -> np.ndarray:
-    return values[np.isfinite(values)]
+    return len(scale) <= SCALE_POINTS and not distinct and bool(np.isin(own, scale).all())

@@ -1,15 +1,16 @@
 """How a file spells numbers and missing cells."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+
+import numpy as np
 
 from pyrobic.data.readers.options import Options
+from pyrobic.errors import InputError, step
 
 MISSING = ("", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "#NA", "<NA>", "n.a.", "N.A.")
 
@@ -30,6 +31,12 @@ class Notation:
     @cached_property
     def missing(self) -> frozenset[str]:
         return frozenset([*MISSING, *self.own_missing])
+
+    @cached_property
+    def codes(self) -> list[float]:
+        """The numbers that stand for a missing cell, also as they are in single precision."""
+        codes = [code for code in map(Notation(self.decimal).meaning, self.own_missing) if isinstance(code, float)]
+        return [*codes, *np.array(codes, np.float32).tolist()]
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -53,6 +60,25 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
+_EITHER_MARK = Notation(".", True), Notation(",", True)
+
+
+@lru_cache(4096)
+def as_number(cell: str) -> float:
+    """The number that a cell is with either decimal mark, or NaN."""
+    meanings = (notation.meaning(cell) for notation in _EITHER_MARK)
+    return next((meaning for meaning in meanings if isinstance(meaning, float)), math.nan)
+
+
+def is_text(cell: str) -> bool:
+    return math.isnan(as_number(cell)) and cell not in MISSING
+
+
+def in_series(first: str, second: str) -> bool:
+    """Whether two labels differ only in a number, as Q1 and Q2 do."""
+    return first != second and re.sub(r"\d+", "0", first) == re.sub(r"\d+", "0", second)
+
+
 def has_mark(cell: str) -> bool:
     """Whether a cell is digits with points or commas among them."""
     return _MARKED.fullmatch(cell) is not None
@@ -71,10 +97,8 @@ def find_notation(cells: Iterable[str], separator: str, options: Options) -> Not
         elif last == "," or separator == ";":
             doubtful = doubtful or cell
     if doubtful:
-        raise ValueError(
-            f"{doubtful!r} may have a decimal mark or a thousands mark: "
-            "say which mark is the decimal one with decimal='.' or decimal=','"
-        )
+        steps = (step(f"if it is {Notation(mark, True).meaning(doubtful):g}, use", decimal=mark) for mark in ".,")
+        raise InputError(f"{doubtful!r} may have a decimal mark or a thousands mark", *steps)
     return Notation("," if separator == ";" else ".", False, options.missing)
 
 

@@ -1,18 +1,20 @@
 """What the user says about a file."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from pyrobic.errors import InputError, argument, step
+
 TEXT = ("separator", "encoding", "skip_rows", "header", "decimal")
 SHEET = ("sheet", "skip_rows", "header", "decimal")
 CELLS = ("missing", "text_levels")
-WIDE = ("row_names", "name_col", "drop_rows", "drop_cols", "transpose", *CELLS)
-LONG = ("row", "col", "value", "unlisted", "combine", "exposure_col", *CELLS)
+MATRIX = ("transpose", "rounded")
+WIDE = ("row_names", "name_col", "drop_rows", "drop_cols", "keep_all", *MATRIX, *CELLS)
+LONG = ("row", "col", "value", "unlisted", "combine", "exposure_col", "drop_cols", "rounded", *CELLS)
 EVENTS = ("row", "col", "time", "window", "unit")
+LISTS = ("drop_rows", "drop_cols", "missing")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class Options:
     skip_rows: int | None = None
     drop_rows: Sequence[str] = ()
     drop_cols: Sequence[str] = ()
+    keep_all: bool = False
     transpose: bool = False
+    rounded: bool = False
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -33,6 +37,8 @@ class Options:
     text_levels: bool = False
     sheet: str | int | None = None
     layer: str | None = None
+    row_file: Any = None
+    col_file: Any = None
     row: str | None = None
     col: str | None = None
     value: str | None = None
@@ -44,23 +50,23 @@ class Options:
     unit: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("drop_rows", "drop_cols", "missing"):
+        for name in LISTS:
             given = getattr(self, name)
             several = isinstance(given, Iterable) and not isinstance(given, str)
             object.__setattr__(self, name, tuple(map(str, given if several else [given])))
-        for name in ("header", "row_names"):
-            if not isinstance(getattr(self, name), bool | None):
-                raise ValueError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
-        if self.separator is not None and len(self.separator) != 1:
-            raise ValueError(f"separator must be one character, not {self.separator!r}")
+        for name, ok, wanted in (
+            ("header", isinstance(self.header, bool | None), "True, False or None"),
+            ("row_names", isinstance(self.row_names, bool | None), "True, False or None"),
+            ("decimal", self.decimal in (None, ".", ","), "'.' or ','"),
+            ("separator", isinstance(self.separator, str | None) and self.separator != "", "one or more characters"),
+            ("skip_rows", str(self.skip_rows).isdecimal() or self.skip_rows is None, "a whole number of at least 0"),
+        ):
+            if not ok:
+                raise InputError(f"{argument(name)} must be {wanted}, not {getattr(self, name)!r}")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError as error:
-            raise ValueError(f"encoding={self.encoding!r} is not a known encoding") from error
-        if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
-            raise ValueError(f"skip_rows must be a whole number of at least 0, not {self.skip_rows!r}")
+            raise InputError(f"{self.encoding!r} is not a known encoding", step("try", encoding="cp1252")) from error
 
     @property
     def listed(self) -> bool:
@@ -71,10 +77,9 @@ class Options:
         """Raise if an option was given that this kind of file would ignore."""
         for field in fields(self):
             given = getattr(self, field.name)
-            is_default = given is None if field.default is None else given == field.default
-            if not is_default and field.name not in names:
-                raise ValueError(f"{field.name}= does not apply to {kind}")
+            if field.name not in names and (given is not None if field.default is None else given != field.default):
+                raise InputError(f"{argument(field.name, ...)} does not apply to {kind}", step("leave it out"))
 
     def require(self, names: Sequence[str], kind: str) -> None:
-        if lacking := [f"{name}=" for name in names if getattr(self, name) is None]:
-            raise ValueError(f"{kind} also needs {' and '.join(lacking)}")
+        if lacking := {name: ... for name in names if getattr(self, name) is None}:
+            raise InputError(f"{kind} needs more arguments", step("add", **lacking))

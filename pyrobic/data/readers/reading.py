@@ -1,26 +1,39 @@
 """``pyrobic.read``."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pyrobic.data.data import Data, as_data
-from pyrobic.data.readers.arrays import read_npy, read_npz
-from pyrobic.data.readers.files import MissingFileError, extension
-from pyrobic.data.readers.h5ad import read_h5ad
-from pyrobic.data.readers.listed import event_data, long_data
-from pyrobic.data.readers.market import find_market, read_market
-from pyrobic.data.readers.options import EVENTS, LONG, WIDE, Options
-from pyrobic.data.readers.table import Matrix
-from pyrobic.data.readers.tables import read_table
-from pyrobic.data.readers.wide import refuse_totals, wide_matrix
-from pyrobic.data.storage import COLS, ROWS
+import numpy as np
 
-MATRIX_FORMATS = {".mtx": read_market, ".npy": read_npy, ".npz": read_npz, ".h5ad": read_h5ad}
+from pyrobic.data.data import Data, as_data
+from pyrobic.data.readers.arrays import chosen, read_biom, read_h5ad, read_hdf5, read_npy, read_npz
+from pyrobic.data.readers.files import MissingFileError, extension, listing, open_bytes, parsing
+from pyrobic.data.readers.listed import listed_data
+from pyrobic.data.readers.market import read_market, read_mothur
+from pyrobic.data.readers.name_files import MARKET
+from pyrobic.data.readers.options import EVENTS, LISTS, LONG, MATRIX, WIDE, Options
+from pyrobic.data.readers.table import Matrix
+from pyrobic.data.readers.tables import PARQUET, read_table
+from pyrobic.data.readers.wide import wide_matrix
+from pyrobic.data.storage import COLS, ROWS
+from pyrobic.errors import InputError, step
+
+_NAME_FILES = ("row_file", "col_file", "row_names", "header", "encoding")
+
+MATRIX_FORMATS = (  # a name, its extensions, how such a file starts, its reader, and its own options
+    ("AnnData", (".h5ad",), None, read_h5ad, ("layer", "unlisted")),
+    ("an .npy file", (".npy",), None, read_npy, ()),
+    ("an .npz file", (".npz",), None, read_npz, ("layer", "unlisted")),
+    ("MatrixMarket", MARKET, b"%%MatrixMarket", read_market, ("layer", "unlisted", "combine", *_NAME_FILES)),
+    ("HDF5", (".h5", ".hdf5"), b"\x89HDF", read_hdf5, ("layer", "unlisted")),
+    ("BIOM", (), rb'(?s)\s*\{.*"(Biological Observation Matrix|matrix_type"|rows")', read_biom, ("unlisted",)),
+    ("mothur's count table", (), b"#Compressed Format: groupIndex", read_mothur, ("unlisted", "encoding")),
+)
 
 SHARED_WITH_EXPOSURE = ("header", "row_names", "transpose", "decimal", "encoding", "missing")
 """The options that also describe an exposure file of the same format."""
@@ -36,7 +49,9 @@ def read(
     skip_rows: int | None = None,
     drop_rows: Sequence[str] = (),
     drop_cols: Sequence[str] = (),
+    keep_all: bool = False,
     transpose: bool = False,
+    rounded: bool = False,
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -44,6 +59,8 @@ def read(
     text_levels: bool = False,
     sheet: str | int | None = None,
     layer: str | None = None,
+    row_file: str | os.PathLike[str] | None = None,
+    col_file: str | os.PathLike[str] | None = None,
     row: str | None = None,
     col: str | None = None,
     value: str | None = None,
@@ -59,8 +76,8 @@ def read(
     Parameters
     ----------
     path
-        CSV, TSV or other delimited text (also as .gz, .bz2, .xz or .zip), a workbook, Parquet, MatrixMarket,
-        a Cell Ranger folder, ``.npy``, ``.npz`` or ``.h5ad``.
+        CSV, TSV or other delimited text (also as .gz, .bz2, .xz or .zip), a workbook, Parquet, SPSS, Stata,
+        MatrixMarket, Cell Ranger's folder or ``.h5``, BIOM, ``.npy``, ``.npz`` or ``.h5ad``.
     exposure
         A file of exposures, matched by name: a matrix, or one column. Or anything that ``fit`` takes as one.
     header, row_names
@@ -70,11 +87,13 @@ def read(
     skip_rows
         The number of lines above the table. By default, titles are recognised.
     drop_rows, drop_cols
-        Names of the file's rows and columns to leave out.
-    transpose
-        Whether to swap rows and columns.
+        Names of the file's rows and columns to leave out. Those without names count from 1.
+    keep_all
+        Whether to fit rows and columns that are plainly not like the rest, such as totals. By default they are errors.
+    transpose, rounded
+        Whether to swap rows and columns, and to round the cells to whole numbers, as estimated counts need.
     separator, decimal
-        The character between fields, and the decimal mark. By default the file must show them.
+        The text between fields, and the decimal mark. By default the file must show them.
     encoding
         The encoding of text, if it is not UTF-8.
     missing
@@ -84,9 +103,12 @@ def read(
     sheet
         A workbook's sheet: its name, or its number from 1.
     layer
-        A layer of an ``.h5ad`` file or ``"raw"``, or an array of an ``.npz`` file.
+        A layer of an ``.h5ad`` file or ``"raw"``, an array of an ``.npz`` file, or a feature type of Cell Ranger.
+    row_file, col_file
+        The lists of names of a MatrixMarket file's rows and columns, if they are not found beside it.
     row, col, value
-        For a long table: the columns that hold each cell's row name, column name and value.
+        For a long table: the columns that hold each cell's row name, column name and value. An edge list has
+        no value.
     unlisted
         Whether absent cells are ``"zero"`` or ``"missing"``. A long table must say; in a sparse file they are zero.
     combine, exposure_col
@@ -97,55 +119,73 @@ def read(
     Returns
     -------
     Data
-        Names are text, as the file spells them.
+        Names are text, as the file spells them. Printing it shows what was read.
     """
     options = Options(**{name: given for name, given in locals().items() if name not in ("path", "exposure")})
-    with reading(path) as file:
-        data = _read_data(file, options)
+    with reading(path, options) as file:
+        if options.listed and matrix_format(file) is None:
+            kind = (LONG, "a long table") if time is None else (EVENTS, "an event log")
+            data = listed_data(read_table(file, options, *kind), options)
+        else:
+            data = _as_data(_read_matrix(file, options), options)
+    data = data.replace(cells=data.cells.recode(np.round)) if rounded and data.levels is None else data
     if not isinstance(exposure, str | os.PathLike):
         return as_data(data, exposure)
-    with reading(exposure) as other:
-        shared = SHARED_WITH_EXPOSURE if extension(other) == extension(file) else ()
-        own = Options(**{name: getattr(options, name) for name in shared})
+    shared = SHARED_WITH_EXPOSURE if extension(Path(exposure)) == extension(file) else ()
+    own = Options(keep_all=matrix_format(Path(exposure)) is None, **{name: getattr(options, name) for name in shared})
+    with reading(exposure, own, shared) as other:
         return as_data(data, _facing(_read_matrix(other, own), own, data))
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Check that a file exists, and put its name before any error about its contents."""
+def reading(path: Any, options: Options, usable: Collection[str] | None = None) -> Iterator[Path]:
+    """The file that ``path`` stands for. Errors get its name, and only those steps whose arguments are ``usable``."""
     if not isinstance(path, str | os.PathLike):
-        raise ValueError(f"path must be the name of a file or folder, not {type(path).__name__}")
-    file = Path(path).expanduser()
-    if not file.exists():
+        raise InputError(f"path must be the name of a file or folder, not {type(path).__name__}")
+    if not (file := Path(path).expanduser()).exists():
         raise MissingFileError(f"{path}: there is no such file or folder")
-    if not (file.is_file() or file.is_dir()):
-        raise ValueError(f"{path}: a pipe cannot be read twice, as finding its layout needs: save it to a file")
     try:
-        yield find_market(file) if file.is_dir() else file
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path}: it is not text in the expected encoding ({error}): save it as UTF-8, "
-            "or name its encoding, such as encoding='cp1252' or encoding='utf-16'"
-        ) from error
+        if not (file.is_file() or file.is_dir()):
+            raise InputError("a pipe cannot be read twice, as finding its layout needs", step("save it to a file"))
+        yield _in_folder(file) if file.is_dir() else file
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        problem, steps = (error.problem, error.steps) if isinstance(error, InputError) else (error, ())
+        for arguments in (one.arguments for one in steps):  # a step adds to a list that was given
+            for name in (name for name in LISTS if getattr(options, name) and arguments.get(name, ...) is not ...):
+                arguments[name] = [*getattr(options, name), *np.atleast_1d(arguments[name]).tolist()]
+        kept = [one for one in steps if usable is None or one.arguments.keys() <= {*usable}]
+        plain = [step("save it as UTF-8, with one header, names in the first column, and nothing else")]
+        raise InputError(f"{path}: {problem}", *kept, *plain * (len(kept) < len(steps))) from error
 
 
-def _read_data(path: Path, options: Options) -> Data:
-    if options.listed and extension(path) not in MATRIX_FORMATS:
-        if options.time is None:
-            return long_data(read_table(path, options, LONG, "a long table"), options)
-        return event_data(read_table(path, options, EVENTS, "an event log"), options)
-    matrix = _read_matrix(path, options)
-    if extension(path) not in MATRIX_FORMATS:
-        refuse_totals(matrix)
-    return _as_data(matrix, options)
+def matrix_format(path: Path) -> tuple[Any, ...] | None:
+    """The line of ``MATRIX_FORMATS`` that a file belongs to, or None for a table."""
+    if not path.is_file():
+        return None
+    with parsing("a file"), open_bytes(path) as stream:
+        start = stream.read(4096)
+    return next(
+        (one for one in MATRIX_FORMATS if extension(path) in one[1] or re.match(one[2] or b"(?!)", start)), None
+    )
+
+
+def _in_folder(folder: Path) -> Path:
+    if len(found := [path for path in sorted(folder.iterdir()) if extension(path) in MARKET]) == 1:
+        return found[0]
+    if not found and any(extension(path) in PARQUET or "=" in path.name for path in folder.iterdir()):
+        return folder
+    names = [path.name for path in found or sorted(folder.iterdir())]
+    problem = "a folder must hold one MatrixMarket file, such as matrix.mtx.gz, or the parts of a Parquet table"
+    raise InputError(problem, step(f"name one of the things in it: {listing(names) or 'it is empty'}"))
 
 
 def _read_matrix(path: Path, options: Options) -> Matrix:
-    if read_format := MATRIX_FORMATS.get(extension(path)):
+    if (found := matrix_format(path)) is None:
+        return wide_matrix(read_table(path, options, WIDE, "a wide table"), options)
+    name, _, _, read_format, own = found
+    options.allow((*MATRIX, *own), name)
+    with parsing(name):
         return read_format(path, options)
-    return wide_matrix(read_table(path, options, WIDE, "a wide table"), options)
 
 
 def _facing(exposure: Matrix, options: Options, data: Data) -> Data:
@@ -154,11 +194,25 @@ def _facing(exposure: Matrix, options: Options, data: Data) -> Data:
         return _as_data(exposure, options)
     rows, cols = (data.index(side).astype(str).isin(exposure.rows).mean() for side in (ROWS, COLS))
     if rows == cols == 1:
-        raise ValueError("its names are those of the rows and of the columns alike: give a whole matrix of exposures")
+        raise InputError("its names are those of the rows and of the columns alike", step("give a whole matrix"))
     return _as_data(exposure, Options(transpose=bool(cols > rows)))
 
 
 def _as_data(matrix: Matrix, options: Options) -> Data:
+    """Of several feature types, the genes are the data and the others are further tables."""
+    if matrix.kinds is not None or (options.layer and "MatrixMarket" in matrix.source.layout):
+        kinds, tables = list(dict.fromkeys(matrix.kinds or ())), {}
+        main = chosen(
+            kinds, options.layer, "Gene Expression" if "Gene Expression" in kinds else next(iter(kinds), None)
+        )
+        for kind in kinds:
+            own, others = np.flatnonzero(np.array(matrix.kinds) == kind), [other for other in kinds if other != kind]
+            left_out = (f"the further tables {listing(others)}",) * bool(others)
+            source = matrix.source._replace(layout=f"{matrix.source.layout}: {kind}", left_out=left_out)
+            values = matrix.values[:, own] if others else matrix.values
+            part = Matrix(values, source, matrix.rows, [matrix.cols[at] for at in own])
+            tables[kind] = _as_data(part, replace(options, layer=None))
+        return tables.pop(main).replace(further_tables=tables)
     matrix = matrix.transposed() if options.transpose else matrix
     data = Data(matrix.values, row_names=matrix.rows, col_names=matrix.cols, unlisted=options.unlisted)
-    return data.replace(levels=matrix.levels or data.levels, orders=matrix.orders)
+    return data.replace(levels=matrix.levels or data.levels, orders=matrix.orders, source=matrix.source)

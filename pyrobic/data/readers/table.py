@@ -1,15 +1,20 @@
 """What the readers of formats hand on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pyrobic.data.levels import Orders
+from pyrobic.data.names import unescaped
 from pyrobic.data.readers.files import listing
+from pyrobic.data.readers.layouts import Layout
 from pyrobic.data.readers.notation import Notation, tidy
+from pyrobic.data.source import Source
+from pyrobic.errors import InputError, Step, argument, step
+
+LONG_COLUMNS = 5
+"""A table with at most this many columns may be a long one."""
 
 
 class Table(NamedTuple):
@@ -19,20 +24,29 @@ class Table(NamedTuple):
     header: list[str]  # "1", "2" and so on if the file has none
     has_header: bool
     notation: Notation
+    source: Source
+    layout: Layout | None = None
+    start: int = 0  # the number of lines above the body
 
-    def column(self, name: Any, option: str) -> pd.Series:
-        return self.body[position(self.header, name, option)]
+    def position(self, name: Any, option: str) -> int:
+        if len(found := places(self.header, name)) != 1:
+            problem = f"{argument(option, name)} {'is the name of several columns' if found else 'is not a column'}"
+            raise InputError(problem, step(f"the table has {listing(self.header)}, so name one that occurs once"))
+        return found[0]
 
 
 class Matrix(NamedTuple):
     values: Any
+    source: Source
     rows: Any = None
     cols: Any = None
     levels: list[Any] | None = None
     orders: Orders = ()
+    kinds: Any = None  # of each column, Cell Ranger's feature type
 
-    def transposed(self) -> Matrix:
-        return self._replace(values=self.values.T, rows=self.cols, cols=self.rows)
+    def transposed(self) -> "Matrix":
+        source = self.source._replace(row_names=self.source.col_names, col_names=self.source.row_names)
+        return self._replace(values=self.values.T, source=source, rows=self.cols, cols=self.rows)
 
 
 def places(header: Sequence[str], name: Any) -> list[int]:
@@ -42,15 +56,16 @@ def places(header: Sequence[str], name: Any) -> list[int]:
     return exact or [at for at, label in enumerate(header) if label.casefold() == name.casefold()]
 
 
-def position(header: Sequence[str], name: Any, option: str) -> int:
-    found = places(header, name)
-    if len(found) != 1:
-        problem = "is the name of several columns" if found else "is not a column"
-        raise ValueError(f"{option}={name!r} {problem}: the table has {listing(header)}")
-    return found[0]
-
-
 def as_names(column: pd.Series) -> pd.Series:
     """A column as tidy text, with "" where it is empty."""
-    codes, found = pd.factorize(column)
-    return pd.Series(pd.Index([*(tidy(str(name)) for name in found), ""], object)[codes], column.index)
+    cells = column.tolist()
+    if pd.api.types.infer_dtype(cells, skipna=False) != "string":
+        cells = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
+        cells = [cell * filled for cell, filled in zip(cells, column.notna().tolist(), strict=True)]
+    return pd.Series(unescaped(list(map(str.strip if "".join(cells).isascii() else tidy, cells))), column.index, object)
+
+
+def as_long(labels: Sequence[str], **others: Any) -> Step:
+    """The step that reads a table as a long one."""
+    roles = dict(zip(("row", "col", "value"), labels if len(labels) <= LONG_COLUMNS else [...] * 3, strict=False))
+    return step("if each line is one cell, use", **others, **roles)

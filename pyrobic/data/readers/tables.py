@@ -1,113 +1,148 @@
-"""The formats that hold a table: text, workbooks and Parquet."""
+"""The formats that hold a table. In workbooks, Parquet, SPSS and Stata files, each cell keeps its type."""
 
-from __future__ import annotations
-
-import csv
-import io
-import lzma
-import zlib
+import re
+import zipfile
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile
 
 import pandas as pd
 
 from pyrobic.data.names import has_names
 from pyrobic.data.readers.delimited import read_delimited
 from pyrobic.data.readers.files import extension, listing, open_text, optional, parsing
-from pyrobic.data.readers.notation import Notation, tidy
+from pyrobic.data.readers.heading import find_heading
+from pyrobic.data.readers.notation import Notation, find_notation, tidy
 from pyrobic.data.readers.options import SHEET, TEXT, Options
-from pyrobic.data.readers.table import Table
-from pyrobic.limits import check_shape, check_stored
+from pyrobic.data.readers.table import Table, as_names
+from pyrobic.data.source import Source
+from pyrobic.errors import InputError, argument, step
+from pyrobic.limits import check_shape, check_sheet, check_stored, check_unpacked
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-FOREIGN = (
-    ".h5",
-    ".hdf5",
-    ".loom",
-    ".rds",
-    ".rda",
-    ".rdata",
-    ".mat",
-    ".sav",
-    ".dta",
-    ".pkl",
-    ".pickle",
-    ".json",
-    ".tar",
-)
+SURVEYS = {".sav": "SPSS", ".zsav": "SPSS", ".dta": "Stata"}
+FOREIGN = re.compile(r"\.(loom|rds|rda|rdata|mat|pkl|pickle|json|tar|tgz|sas7bdat)")
 """Formats that people may try, and that would make a puzzling error if read as text."""
 
 
 def read_table(path: Path, options: Options, layout: Sequence[str], kind: str) -> Table:
     """``layout`` lists the options that apply to this ``kind`` of table, besides those of its format."""
-    suffix = extension(path)
-    if suffix in FOREIGN:
-        raise ValueError(f"{suffix} files are not read: save it as CSV, Excel, Parquet, MatrixMarket, .npy or .h5ad")
+    if FOREIGN.fullmatch(suffix := extension(path)):
+        raise InputError(f"{suffix} files are not read", step("save it as CSV, Parquet, MatrixMarket or .h5ad"))
     if suffix in WORKBOOKS:
-        options.allow([*layout, *SHEET], f"{kind} in a workbook")
-        return _read_sheet(path, options)
-    if suffix in PARQUET:
-        options.allow(layout, f"{kind} in a Parquet file")
-        return _read_parquet(path, options)
-    options.allow([*layout, *TEXT], f"{kind} in a text file")
-    try:
-        return read_delimited(partial(open_text, path, options.encoding), options)
-    except (csv.Error, EOFError, BadZipFile, zlib.error, lzma.LZMAError, OSError) as error:
-        raise ValueError(f"it cannot be read as a table of text: {error}") from error
+        read, own, name = _read_sheet, SHEET, "a workbook"
+    elif suffix in SURVEYS:
+        read, own, name = _read_survey, ("encoding",), f"a file of {SURVEYS[suffix]}"
+    elif suffix in PARQUET or path.is_dir():
+        read, own, name = _read_parquet, (), "Parquet"
+    else:
+        read, own, name = lambda path, _: read_delimited(partial(open_text, path, _.encoding), _), TEXT, "a text file"
+    options.allow([*layout, *own], f"{kind} in {name}")
+    with parsing(name):
+        return read(path, options)
 
 
 def _read_sheet(path: Path, options: Options) -> Table:
-    """A sheet has the titles and doubts of a text file, so it is read as one."""
     optional("python_calamine", "excel")
-    with parsing("a workbook"):
-        book = pd.ExcelFile(path, engine="calamine")
-    with book:
-        sheets = book.sheet_names
+    _check_extent(path)
+    with pd.ExcelFile(path, engine="calamine") as book:
+        sheets, parse = book.sheet_names, partial(book.parse, header=None, dtype=object, na_filter=False)
+        numbered = {str(number): name for number, name in enumerate(sheets, 1)} | {name: name for name in sheets}
         if options.sheet is None and len(sheets) > 1:  # empty sheets and notes are no rivals to the one table
-            sheets = [name for name in sheets if (_cells(book, name) != "").any().sum() > 1] or sheets
-        cells = _cells(book, _sheet(sheets, options.sheet))
-    if options.decimal == ",":  # that describes numbers typed as text, so true numbers must be written likewise
-        cells = cells.map(lambda cell: repr(cell).replace(".", ",") if isinstance(cell, float) else cell)
-    text = cells.to_csv(header=False, index=False, lineterminator="\n")
-    return read_delimited(partial(io.StringIO, text), replace(options, separator=","))
+            sheets = [name for name in sheets if (parse(name) != "").any().sum() > 1] or sheets
+        if (
+            sheet := sheets[0] if options.sheet is None and len(sheets) == 1 else numbered.get(str(options.sheet))
+        ) is None:
+            wrong = f"{argument('sheet', options.sheet)} is neither a name nor a number from 1, and " * (
+                options.sheet is not None
+            )
+            raise InputError(f"{wrong}the sheets are {listing(sheets)}", step("choose one, as with", sheet=sheets[0]))
+        cells = parse(sheet).iloc[int(options.skip_rows or 0) :]
+    filled = cells[(cells != "").any(axis=1)]
+    head, tail = ([as_names(row).tolist() for _, row in part.iterrows()] for part in (filled[:40], filled[-6:]))
+    labels, first, layout, left_out = find_heading(head, tail, options)
+    start = int(filled.index[first - 1]) + 1 if first else int(filled.index[0])
+    body = cells.loc[start:].reset_index(drop=True)
+    texts = [
+        cell for column in body[:200].T.to_numpy()[not options.listed :] for cell in column if isinstance(cell, str)
+    ]
+    header = labels or [str(at + 1) if (body[at] != "").any() else "" for at in body]
+    others = [f"the sheets {listing([name for name in book.sheet_names if name != sheet])}"] * (len(numbered) > 2)
+    source = Source(f"sheet {sheet!r} of a workbook", left_out=(*left_out, *others))
+    return Table(body.infer_objects(), header, bool(labels), find_notation(texts, ",", options), source, layout, start)
 
 
-def _cells(book: pd.ExcelFile, sheet: str) -> pd.DataFrame:
-    with parsing("a workbook"):
-        return book.parse(sheet, header=None, dtype=object, na_filter=False)
-
-
-def _sheet(sheets: list[str], wanted: str | int | None) -> str:
-    if wanted is None and len(sheets) == 1:
-        return sheets[0]
-    if wanted is None:
-        raise ValueError(f"the workbook has the sheets {listing(sheets)}: choose one with sheet=")
-    by_number = {str(number): name for number, name in enumerate(sheets, 1)}
-    if str(wanted) in sheets or str(wanted) in by_number:
-        return str(wanted) if str(wanted) in sheets else by_number[str(wanted)]
-    raise ValueError(f"sheet={wanted!r} is neither the name of a sheet nor its number from 1: {listing(sheets)}")
+def _check_extent(path: Path) -> None:
+    """One stray cell can make a small file take all memory. An .xls sheet is small, and the library guards .ods."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked(sum(member.file_size for member in archive.infolist()))
+            for name in filter(re.compile(r"xl/worksheets/[^/]*\.(xml|bin)").fullmatch, archive.namelist()):
+                with archive.open(name) as sheet:
+                    rows, cols, text = 0, 0, b""
+                    while block := sheet.read(1 << 20):
+                        text = text[-99:] + block
+                        for letters in set(re.findall(rb""" r=["']([A-Z]+)\d""", text)):
+                            cols = max(cols, sum((c - 64) * 26**at for at, c in enumerate(letters[::-1])))
+                        rows = max([rows, *map(int, re.findall(rb"""row r=["'](\d+)""", text))])
+                        if size := name.endswith("bin") and re.search(
+                            rb"(?s)\x94\x01\x10.{4}(.{4}).{4}(.{4})", text[:999]
+                        ):
+                            check_sheet(*(int.from_bytes(end, "little") + 1 for end in size.groups()))
+                        check_sheet(rows, cols)
 
 
 def _read_parquet(path: Path, options: Options) -> Table:
-    parquet = optional("pyarrow.parquet", "parquet")
-    with parsing("Parquet"):
-        metadata = parquet.read_metadata(path)
-    check_shape((metadata.num_rows, metadata.num_columns))
-    check_stored(metadata.num_rows * metadata.num_columns)
-    with parsing("Parquet"):
-        body = pd.read_parquet(path)
+    """One file, or the parts in a folder in the order of their numbers."""
+    dataset = partial(optional("pyarrow.dataset", "parquet").dataset, format="parquet", partitioning="hive")
+    files = sorted(dataset(path).files, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(30), name))
+    parts = dataset(files, partition_base_dir=str(path)) if path.is_dir() else dataset(path)
+    if len({frozenset(part.physical_schema.names) for part in parts.get_fragments()}) > 1:
+        raise InputError("its Parquet files have different columns", step("name one of the files"))
+    _check_size(parts.count_rows(), len(parts.schema))
+    body = parts.to_table().to_pandas()
     header = [tidy(str(label)) for label in body.columns]
     if has_names(body.index):
-        labels = [str(name or "") for name in body.index.names] if options.listed else [""]
+        header = [*([str(name or "") for name in body.index.names] if options.listed else [""]), *header]
         index = body.index if options.listed else body.index.to_flat_index()
         body = pd.concat([index.to_frame(index=False), body.reset_index(drop=True)], axis=1)
-        header = [*labels, *header]
-    body = body.set_axis(range(len(header)), axis=1)
-    notation = Notation(own_missing=options.missing)
-    if codes := [code for code in map(Notation().meaning, options.missing) if isinstance(code, float)]:
-        body = body.mask(body.isin(codes))
-    return Table(body, header, True, notation)
+    return _typed(body, header, options, "Parquet" + f", in {len(files)} parts" * path.is_dir())
+
+
+def _read_survey(path: Path, options: Options) -> Table:
+    """Codes become their labels, in order, unless a question or another on its scale has answers without a label."""
+    program, library = SURVEYS[extension(path)], optional("pyreadstat", "surveys")
+    read = partial(library.read_dta if program == "Stata" else library.read_sav, path, encoding=options.encoding)
+    about = read(metadataonly=True, user_missing=True)[1]
+    _check_size(about.number_rows or 1, about.number_columns)
+    body, scales = read()[0], {}  # without user_missing, the library makes the declared missing codes missing
+    body = body.mask(body.isin([*Notation(own_missing=options.missing).codes, *options.missing]))
+    for name, labels in about.variable_value_labels.items():
+        gaps = [
+            *about.missing_ranges.get(name, ()),
+            *({"lo": x, "hi": x} for x in Notation(own_missing=options.missing).codes),
+        ]
+        codes = [code for code in labels if isinstance(code, str) == (body[name].dtype.kind == "O")]
+        codes = [
+            c for c in sorted(codes) if not any(type(c) is type(g["lo"]) and g["lo"] <= c <= g["hi"] for g in gaps)
+        ]
+        scales.setdefault(tuple((code, labels[code]) for code in codes), []).append(name)
+    for scale, names in scales.items():
+        if scale and (body[names].isna() | body[names].isin(list(dict(scale)))).all(axis=None):
+            for name in names:
+                ordered = about.variable_measure.get(name) != "nominal"
+                body[name] = pd.Categorical(
+                    body[name].map(dict(scale)), [*dict.fromkeys(dict(scale).values())], ordered
+                )
+    return _typed(body, list(body.columns), options, program)
+
+
+def _check_size(rows: int, cols: int) -> None:
+    check_shape((rows, cols))
+    check_stored(rows * cols)
+
+
+def _typed(body: pd.DataFrame, header: list[str], options: Options, layout: str) -> Table:
+    body = body.set_axis(range(len(header)), axis=1).reset_index(drop=True)
+    return Table(body, header, True, Notation(own_missing=options.missing), Source(layout))

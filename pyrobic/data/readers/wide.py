@@ -1,7 +1,5 @@
 """Tables that are laid out as the matrix itself."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 
@@ -10,95 +8,98 @@ import pandas as pd
 
 from pyrobic.data.readers.cells import declared_orders, read_cells, stray_text
 from pyrobic.data.readers.files import listing
-from pyrobic.data.readers.naming import IF_LONG, has_row_names, refuse_identifiers
-from pyrobic.data.readers.notation import has_mark, tidy
+from pyrobic.data.readers.layouts import Layout
+from pyrobic.data.readers.naming import has_row_names, may_be_long
+from pyrobic.data.readers.notation import has_mark, in_series, tidy
 from pyrobic.data.readers.options import Options
-from pyrobic.data.readers.table import Matrix, Table, as_names, position
-
-_SUMMARY = re.compile(r"(grand |row |column )?(totals?|sums?|summe|gesamt|all|mean|average)\W*", re.IGNORECASE)
-
-ROUNDING = 0.01
-"""The relative error that a printed total may have."""
+from pyrobic.data.readers.table import Matrix, Table, as_long, as_names
+from pyrobic.data.readers.unlike import refuse_unlike
+from pyrobic.errors import InputError, argument, step
 
 
 def wide_matrix(table: Table, options: Options) -> Matrix:
-    table = _without_unwanted_columns(table, options)
-    at = _name_column(table, options)
-    names = None if at is None else as_names(table.body.pop(at))
-    if options.name_col is not None and not table.header[table.body.columns[0]]:
-        del table.body[table.body.columns[0]]  # the row numbers that R and pandas add
-    body, names = _without_unwanted_rows(table.body, names, options)
+    layout, header, left_out = table.layout or Layout("", ""), table.header, list(table.source.left_out)
+    if layout.length not in (0, len(table.body)):
+        raise InputError(f"it claims {layout.length:,} rows but has {len(table.body):,}", step("download it again"))
+    body, at, names, dropped = _columns(table, layout, options)
+    left_out += [f"column{'s' * (len(dropped) > 1)} {listing(dropped)}"] * bool(dropped)
+    body, names, dropped = _rows(body, names, layout, options)
+    left_out += [f"row{'s' * (len(dropped) > 1)} {listing(dropped)}"] * bool(dropped)
     if body.empty:
-        raise ValueError("it holds names but no data")
-    cols = [table.header[at] for at in body.columns]
+        raise InputError("it holds names but no data", step("if its first column is data, use", row_names=False))
+    cols = [header[place] for place in body.columns]
     if table.has_header and "" in cols:
-        raise ValueError(f"column {body.columns[cols.index('')] + 1} has values but no name in the header")
-    complaint = None if options.text_levels else partial(_text_among_numbers, body, names, cols)
-    values, levels = read_cells(body, table.notation, complaint)
-    if options.row_names is None:
-        refuse_identifiers(table._replace(body=body))
+        problem = f"column {body.columns[cols.index('')] + 1} has values but no name in the header"
+        raise InputError(problem, step("name it, or leave it out with", drop_cols=""))
+    typed = all(dtype.kind != "O" or dtype == "category" for dtype in body.dtypes)
+    mixed = options.text_levels or typed or layout.name == "pyrobic"
+    values, levels = read_cells(
+        body, table.notation, None if mixed else partial(_text_among_numbers, body, names, cols)
+    )
+    source = table.source._replace(
+        layout=", in ".join(filter(None, (layout.name, table.source.layout))),
+        row_names="none" if at is None else f"column {header[at]!r}" if header[at] else "the column without a label",
+        col_names="the header" if table.has_header else "none",
+        left_out=tuple(left_out),
+    )
     rows = None if names is None else names.tolist()
-    return Matrix(values, rows, cols if table.has_header else None, levels, declared_orders(body, table.notation))
+    matrix = Matrix(values, source, rows, cols, levels, declared_orders(body, table.notation))
+    if not options.keep_all and (table.layout is None or layout.at_end):
+        numbered = options.row_names is None and rows and rows[0].isdigit() and not in_series(*(cols * 2)[:2])
+        if numbered and may_be_long(body):
+            raise InputError("it may be a long table", as_long(cols), step("if it is a matrix, use", row_names=True))
+        refuse_unlike(matrix, options)
+    return matrix if table.has_header else matrix._replace(cols=None)
 
 
-def refuse_totals(matrix: Matrix) -> None:
-    """Raise if the last row or column is called a total or a mean of the others, and is one."""
-    for side, line, option in ((matrix, "row", "drop_rows"), (matrix.transposed(), "column", "drop_cols")):
-        if side.rows and len(side.rows) > 2 and _SUMMARY.fullmatch(side.rows[-1]):
-            values = side.values
-            if side.levels is not None:  # only the numbers have totals
-                numbers = pd.to_numeric(pd.Series([*side.levels, None], dtype=object), errors="coerce").to_numpy(float)
-                values = numbers[np.nan_to_num(values, nan=-1).astype(int)]
-                values = values[:, ~np.isnan(values[-1])]
-            last, others = values[-1], values[:-1]
-            totals = np.nansum(others, 0)
-            means = totals / np.isfinite(others).sum(0).clip(1)
-            if 2 * (np.isclose(last, totals, ROUNDING) | np.isclose(last, means, ROUNDING, ROUNDING)).sum() > len(last):
-                name = side.rows[-1]
-                raise ValueError(f"the last {line}, {name!r}, sums up the others: leave it out with {option}={name!r}")
-
-
-def _without_unwanted_columns(table: Table, options: Options) -> Table:
-    """Without the columns to drop, and those that have neither a name nor a value."""
-    unwanted = {position(table.header, name, "drop_cols") for name in options.drop_cols}
-    unnamed = [at for at, label in enumerate(table.header) if not label]
-    unwanted |= {at for at in unnamed if (as_names(table.body[at]) == "").all()}
-    if len(unwanted) == len(table.header):
-        raise ValueError("it has no columns of data")
-    return table._replace(body=table.body.drop(columns=sorted(unwanted))) if unwanted else table
-
-
-def _name_column(table: Table, options: Options) -> int | None:
+def _columns(
+    table: Table, layout: Layout, options: Options
+) -> tuple[pd.DataFrame, int | None, pd.Series | None, list[str]]:
+    """The columns of data, the place and the cells of the column of names, and the labels of what was left out."""
+    header, body = table.header, table.body
+    empty = {at for at, label in enumerate(header) if not label and _blank(body[[at]]).all()}
+    unnamed = {at for at, label in enumerate(header) if not label and "" in options.drop_cols and at}
+    dropped = {table.position(name, "drop_cols") for name in options.drop_cols if name or not unnamed} | unnamed
+    dropped |= {at for at, label in enumerate(header) if label and re.fullmatch(layout.cols, label)}
+    dropped |= {*range(1, layout.beside + 1)}
+    kept = [at for at in range(len(header)) if at not in dropped and at not in empty]
+    at = next((at for at in kept if re.fullmatch(layout.names, header[at])), None)
+    at = None if options.row_names is False else kept[0] if options.row_names and at is None and kept else at
     if options.name_col is not None:
-        at = position(table.header, options.name_col, "name_col")
-        if options.row_names is False or at not in table.body.columns or table.body.shape[1] == 1:
-            raise ValueError(f"name_col={options.name_col!r} must name a column that is kept, beside columns of data")
-        return at
-    named = has_row_names(table) if options.row_names is None else options.row_names
-    return table.body.columns[0] if named else None
+        at = table.position(options.name_col, "name_col")
+        if options.row_names is False or options.name_col in options.drop_cols:
+            raise InputError(f"{argument('name_col', options.name_col)} contradicts another argument", step("drop one"))
+        dropped |= {first for first in kept[:1] if not header[first]}  # the row numbers that R and pandas add
+    names = None if at is None else as_names(body[at])
+    if names is not None and options.name_col is None and options.row_names is None and layout.name != "pyrobic":
+        shown = table._replace(body=body if len(kept) == len(header) else body[[at, *(k for k in kept if k != at)]])
+        at, names = (at, names) if has_row_names(shown, names) else (None, None)
+    for place in sorted(dropped | empty | ({at} if at is not None else set())):
+        del body[place]
+    return body, at, names, [header[place] for place in sorted(dropped - empty) if place != at]
 
 
-def _without_unwanted_rows(
-    body: pd.DataFrame, names: pd.Series | None, options: Options
-) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Without the rows to drop, and blank ones."""
+def _rows(
+    body: pd.DataFrame, names: pd.Series | None, layout: Layout, options: Options
+) -> tuple[pd.DataFrame, pd.Series | None, list[str]]:
+    """The rows of data, their names, and the names of those left out. Rows without names count from 1."""
+    dropped, known = [tidy(name) for name in options.drop_rows], names
     if names is None:
-        if options.drop_rows:
-            raise ValueError("drop_rows= needs row names, and the table has none")
         end = len(body)  # rows without names are known by their position, so only those at the end can go
         while end and _blank(body.iloc[end - 1 : end]).all():
             end -= 1
-        return body.iloc[:end], None
-    dropped = [tidy(name) for name in options.drop_rows]
-    if unknown := sorted(set(dropped) - set(names)):
-        raise ValueError(f"drop_rows={unknown[0]!r} is not the name of a row")
-    unnamed = names == ""
-    if unnamed.any() and "" not in dropped and not (blank := _blank(body[unnamed])).all():
-        raise ValueError(
-            f"row {blank.idxmin() + 1} of the data has values but no name: name it, or leave it out with drop_rows=''"
-        )
-    kept = ~(unnamed | names.isin(dropped))
-    return (body, names) if kept.all() else (body[kept], names[kept])
+        body, known = body.iloc[:end], pd.Series(range(1, end + 1) if dropped else (), dtype=object).map(str)
+    assert known is not None
+    if unknown := dropped and sorted(set(dropped) - set(known)):
+        raise InputError(f"{argument('drop_rows', unknown[0])} is not the name of a row", step("correct it"))
+    dropped += list(filter(re.compile(layout.rows).fullmatch, known)) if layout.rows else []
+    if names is None:
+        return (body[~known.isin(dropped)] if dropped else body), None, dropped
+    if (unnamed := names == "").any() and "" not in dropped and not (blank := _blank(body[unnamed])).all():
+        problem = f"row {blank.idxmin() + 1} of the data has values but no name"
+        raise InputError(problem, step("name it, or leave it out with", drop_rows=""))
+    kept = ~(unnamed | names.isin(dropped)) if dropped else ~unnamed
+    return (body, names, dropped) if kept.all() else (body[kept], names[kept], dropped)
 
 
 def _blank(rows: pd.DataFrame) -> pd.Series:
@@ -107,16 +108,18 @@ def _blank(rows: pd.DataFrame) -> pd.Series:
 
 def _text_among_numbers(
     body: pd.DataFrame, names: pd.Series | None, cols: list[str], is_text: np.ndarray, is_number: np.ndarray
-) -> str:
-    text_columns = [cols[at] for at in np.flatnonzero(is_text.any(0) & ~is_number.any(0))]
+) -> InputError:
+    texts = [cols[at] for at in np.flatnonzero(is_text.any(0) & ~is_number.any(0))]
     i, j = np.unravel_index(is_text.argmax(), is_text.shape)
-    if text_columns and len(body) > 1 and not has_mark(str(body.iat[i, j])):
-        return (
-            f"it is not a matrix of one kind of value: there is text under {listing(text_columns)} and numbers "
-            f"elsewhere; leave columns out with drop_cols=, or take the row names from one with name_col=; {IF_LONG}; "
-            "for categorical data use text_levels=True"
+    if texts and len(body) > 1 and not has_mark(str(body.iat[i, j])):
+        return InputError(
+            f"it is not a matrix of one kind of value, for there is text under {listing(texts)} and numbers elsewhere",
+            step("to leave the text out, use", drop_cols=texts if len(texts) <= 8 else ...),
+            step("to take the row names from it, use", name_col=texts[0]),
+            step("for levels or mixed columns, use", text_levels=True),
+            as_long(cols),
         )
-    row = f"row {i + 1}" if names is None else f"row {names.iloc[i]!r}"
-    if i == 0 and not is_number[0].any() and is_text[0].sum() > 1:
-        return f"{row} holds text where the rows below hold numbers: leave it out with drop_rows= or skip_rows="
-    return stray_text(body.iat[i, j], f"{row}, column {cols[j]!r}")
+    row = str(body.index[i] + 1) if names is None else names.iloc[i]
+    if not is_number[i].any() and is_text[i].sum() > 1:
+        return InputError(f"row {row!r} holds text where others hold numbers", step("leave it out with", drop_rows=row))
+    return stray_text(body.iat[i, j], f"row {row!r}, column {cols[j]!r}")
