@@ -22,18 +22,18 @@ def as_keyword(name: str, value: Any) -> str:
 _SPELLING: ContextVar[Spelling] = ContextVar("spelling", default=as_keyword)
 
 
-def argument(name: str, value: Any = NAME_ONLY) -> str:
+def spell(name: str, value: Any = NAME_ONLY) -> str:
     """An argument as the user would type it: in Python, or as a flag while a command runs.
 
-    >>> argument("max_iter"), argument("margins", "rows"), argument("sheet", ...)
+    >>> spell("max_iter"), spell("margins", "rows"), spell("sheet", ...)
     ('max_iter', "margins='rows'", 'sheet=')
     """
     return _SPELLING.get()(name, value)
 
 
 @contextmanager
-def spelled(spelling: Spelling) -> Iterator[None]:
-    """Let ``argument`` use another spelling in this thread."""
+def spelling_as(spelling: Spelling) -> Iterator[None]:
+    """Let ``spell`` use another spelling in this thread."""
     token = _SPELLING.set(spelling)
     try:
         yield
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
     def __str__(self) -> str:
         between = ", " if _SPELLING.get() is as_keyword else " "
-        return f"{self.words} {between.join(argument(*item) for item in self.arguments.items())}".strip()
+        return f"{self.words} {between.join(spell(*item) for item in self.arguments.items())}".strip()
 
 
 def step(words: str, /, **arguments: Any) -> Step:

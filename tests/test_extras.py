@@ -53,6 +53,15 @@ def test_anndata(tmp_path):
     assert_read(tmp_path / "y.h5ad")
 
 
+def test_biology(tmp_path):
+    import biom
+    import h5py
+
+    with h5py.File(tmp_path / "y.biom", "w") as file:
+        biom.Table(FRAME.to_numpy(), list(FRAME.index), list(FRAME.columns)).to_hdf5(file, "a test")
+    assert_read(tmp_path / "y.biom")
+
+
 def test_dask(tmp_path):
     import dask.array as da
     from distributed import Client
@@ -78,6 +87,11 @@ def test_excel(tmp_path):
 def test_parquet(tmp_path):
     FRAME.to_parquet(tmp_path / "y.parquet")
     assert_read(tmp_path / "y.parquet")
+
+
+def test_surveys(tmp_path):
+    FRAME.to_stata(tmp_path / "y.dta")
+    assert_read(tmp_path / "y.dta")
 
 
 def test_sklearn():

@@ -12,7 +12,7 @@ from typing import Any
 
 from pyrobic.cli.parser import UsageError, make_parser
 from pyrobic.cli.wording import as_flag
-from pyrobic.errors import spelled
+from pyrobic.errors import spelling_as
 
 BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
@@ -20,7 +20,7 @@ BAD_INPUT, BAD_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake gets one line on standard error."""
     _write_utf8()
-    with spelled(as_flag):
+    with spelling_as(as_flag):
         return _run(argv)
 
 

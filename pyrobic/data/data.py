@@ -20,7 +20,7 @@ from pyrobic.data.powers import Powers
 from pyrobic.data.profile import Profile, combine, profile_cells
 from pyrobic.data.source import Source
 from pyrobic.data.storage import COLS, ROWS, Backend, Piece, Products, Statistics, Storage
-from pyrobic.errors import InputError, argument, step
+from pyrobic.errors import InputError, spell, step
 
 MOSTLY_MISSING = 0.02
 """Below this observed share, listing the observed cells is cheaper than finding them by trial."""
@@ -253,7 +253,7 @@ def as_data(data: Any, exposure: Any = None, unlisted: str | None = None) -> Dat
     if not isinstance(data, Data):
         return Data(data, exposure=exposure, unlisted=unlisted)
     if unlisted not in (None, data.cells.unlisted):
-        problem = f"{argument('unlisted', unlisted)} contradicts data, which is a Data"
+        problem = f"{spell('unlisted', unlisted)} contradicts data, which is a Data"
         raise InputError(problem, step("set it where the Data is made"))
     if exposure is None:
         return data
@@ -277,11 +277,11 @@ def as_new_data(data: Any, exposure: Any, unlisted: str | None, fitted: str) -> 
     return as_data(data, exposure, fitted)
 
 
-def _checked_names(names: Any, length: int, which: str) -> pd.Index:
+def _checked_names(names: Any, length: int, argument: str) -> pd.Index:
     if not isinstance(names, pd.Index | pd.Series | Sequence):
-        names = list(names) if isinstance(names, KeysView) else as_array(names, which)
+        names = list(names) if isinstance(names, KeysView) else as_array(names, argument)
         if np.ndim(names) != 1:
-            raise ValueError(f"{which} must be a list of names, not of shape {np.shape(names)}")
+            raise ValueError(f"{argument} must be a list of names, not of shape {np.shape(names)}")
     if len(names) != length:
-        raise ValueError(f"{which} has {len(names)} names for {length} lines")
+        raise ValueError(f"{argument} has {len(names)} names for {length} lines")
     return pd.Index(names)

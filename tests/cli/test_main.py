@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import pyrobic
 from pyrobic.cli import flags, values
-from pyrobic.cli.outputs import escape, unescape
-from pyrobic.cli.wording import with_flags
+from pyrobic.cli.wording import as_flag
+from pyrobic.data.names import escape, unescaped
+from pyrobic.errors import NAME_ONLY, InputError, spelling_as, step
 from pyrobic.families.registry import FAMILIES
 
 MISTAKES = [
@@ -21,10 +22,10 @@ MISTAKES = [
     ("fit ok.csv --family poisson --classes 3", 2, "3x4"),
     ("fit ok.csv --family poisson --prior strong", 2, "a=2,b=2"),
     ("fit absent.csv --family poisson", 1, "absent.csv: there is no such file"),
-    ("fit numbered.csv --family poisson", 1, "--row-names or --no-row-names"),
+    ("fit numbered.csv --family poisson", 1, "use --row-names; if it holds data, use --no-row-names"),
     ("fit ok.csv --family bernoulli", 1, "'b') holds 2"),
     ("fit ok.csv --family poisson --classes 9x1", 1, "--classes asks for 9 row classes"),
-    ("fit ok.csv --family poisson --row name --col a --value b", 1, "--unlisted zero or --unlisted missing"),
+    ("fit ok.csv --family poisson --row name --col a --value b", 1, "unknown, use --unlisted missing"),
     ("fit ok.csv --family poisson --init random", 1, "--init must be"),
     ("fit ok.csv --family poisson --known-rows ok.csv", 1, "columns name and class"),
     ("fit ok.csv --family poisson --out ok.csv", 1, "is a file"),
@@ -79,20 +80,41 @@ def test_bad_class_counts(text):
 
 
 @pytest.mark.parametrize(
-    ("message", "expected"),
+    ("name", "value", "expected"),
     [
-        ("use header=True or header=False", "use --header or --no-header"),
-        ("name them with row= and col=.", "name them with --row and --col."),
-        ("try drop_cols='my id' or prior=None", "try --drop-cols 'my id' or --prior none"),
-        ("give n_classes a range, or n_classes=None", "give --classes a range, or --classes auto"),
-        ("row 'max_iter' of data/row_names.txt has no header", "row 'max_iter' of data/row_names.txt has no header"),
+        ("header", True, "--header"),
+        ("header", False, "--no-header"),
+        ("row", ..., "--row"),
+        ("max_iter", NAME_ONLY, "--max-iter"),
+        ("drop_cols", ["my id", "x"], "--drop-cols 'my id' --drop-cols x"),
+        ("missing", "-", "--missing=-"),
+        ("prior", None, "--prior none"),
+        ("n_classes", None, "--classes auto"),
+        ("batch_size", (3, 4), "--batch-size 3x4"),
     ],
 )
-def test_messages_name_flags(message, expected):
-    assert with_flags(message) == expected
+def test_messages_name_flags(name, value, expected):
+    assert as_flag(name, value) == expected
+
+
+def test_only_an_errors_own_arguments_become_flags():
+    error = InputError("row 'header=True' is odd", step("use", header=False, row="a"))
+    with spelling_as(as_flag):
+        assert str(error) == "row 'header=True' is odd: use --no-header --row a"
+    assert str(error) == "row 'header=True' is odd: use header=False, row='a'"
+
+
+def test_the_flags_in_an_error_can_be_typed_as_they_stand(run, no_picture):
+    Path("y.csv").write_text("name,a,b,it's  all\nann,1,-x,1\nbo,2,3,5\ncy,4,4,8\n")
+    command = "fit y.csv --family poisson --classes 1x1 --prior none --no-report"
+    command += " " + run(command).err.split("missing with ")[1].split(";")[0]
+    outcome = run(command + " " + run(command).err.split("out, use ")[1].split(";")[0])
+    assert outcome.out.startswith("Read y.csv: 3 rows x 2 columns\n  layout:       text separated by ','\n")
+    assert """left out:     column "it's  all"\n""" in outcome.out
+    assert pyrobic.load("pyrobic-results/fit.pyrobic").theta.item() == pytest.approx(14 / 5)
 
 
 @given(st.text("'=+-@1a", max_size=4))
 def test_escaping_can_be_undone(name):
-    assert unescape(escape(name)) == name
+    assert unescaped([escape(name)]) == [name]
     assert not escape(name).startswith(("=", "@"))

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+import pyrobic
 from pyrobic.cli.main import main
-from pyrobic.cli.outputs import staged
+from pyrobic.cli.outputs import staged, with_names, write_table
 
 ROWS = [f"{name}{number}" for number in range(10) for name in ("Łukasz", "李")]
 
@@ -73,3 +76,23 @@ def test_results_are_staged_in_a_folder_with_ordinary_permissions(tmp_path):
     finally:
         os.umask(previous)
     assert os.listdir(tmp_path) == ["plain"]
+
+
+NAMES = st.lists(
+    st.sampled_from(["ann", "7", "907", "0", "=1+1", "-a", "'+b", "NA", "#x", "a,b", "x"]), min_size=1, max_size=6
+)
+CELLS = [st.floats(-1e9, 1e9), st.integers(0, 3), st.sampled_from(["x", "+", "-", "ann"])]
+
+
+@given(rows=NAMES, cols=NAMES, cells=st.sampled_from(CELLS), data=st.data())
+def test_a_matrix_that_is_written_reads_back_the_same(tmp_path, rows, cols, cells, data):
+    frame = pd.DataFrame([[data.draw(cells) for _ in cols] for _ in rows], rows, cols)
+    write_table(with_names(frame), tmp_path / "y.csv")
+    found = pyrobic.read(tmp_path / "y.csv")
+    assert (found.row_names, found.col_names) == (rows, cols)
+    assert found.to_frame().to_numpy().tolist() == frame.to_numpy().tolist()
+
+
+def test_the_classes_that_are_written_can_be_read(example):
+    written = pd.read_csv(path := example / "pyrobic-results" / "rows.csv", index_col=0, float_precision="round_trip")
+    assert pyrobic.read(path).to_frame().to_dict() == written.to_dict()

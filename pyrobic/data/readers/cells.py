@@ -17,6 +17,8 @@ from pyrobic.errors import InputError, step
 TRUTHS = {"true": 1.0, "false": 0.0}
 ANSWERS = frozenset({*TRUTHS, "yes", "no", "y", "n", "t", "f"})
 
+PIECE = 1 << 15
+
 Complaint = Callable[[np.ndarray, np.ndarray], InputError]
 """Makes the error for text among numbers, given where the text is and where the numbers are."""
 
@@ -41,9 +43,9 @@ def read_cells(body: pd.DataFrame, notation: Notation, complaint: Complaint | No
 
 def split_cells(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The numbers, with NaN elsewhere; where there is text; and the distinct texts."""
-    is_text, parsed = np.zeros(body.shape, bool, order="F"), np.array([dtype.kind in "biuf" for dtype in body.dtypes])
+    is_text, parsed = np.zeros(body.shape, bool, order="F"), np.array([dtype.kind in "iuf" for dtype in body.dtypes])
     meanings: list[float | str] = []
-    if parsed.all():
+    if all(dtype.kind in "biuf" for dtype in body.dtypes):
         values = body.to_numpy(np.float64, na_value=np.nan)
     else:
         values = np.empty(body.shape, order="F")
@@ -83,22 +85,20 @@ def _as_levels(codes: np.ndarray, meanings: list[float | str], orders: Orders) -
 
 
 def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's position among the distinct cells, or -1. Column by column, this stays in the processor's cache."""
-    codes = np.empty(body.shape, np.int32, order="F")
-    found: dict[Any, int] = {}
-    for at, (_, column) in enumerate(body.items()):
-        cells = column.to_numpy(None if column.dtype.kind in "iuf" else object)
+    """Each cell's position among the distinct cells, or -1. Piece by piece, this stays in the processor's cache."""
+    columns, found = [column.to_numpy(object) for _, column in body.items()], dict[Any, int]()
+    codes, together = np.empty(body.shape[::-1], np.int32), PIECE // (len(body) + 1) + 1
+    for piece in (slice(start, start + together) for start in range(0, len(columns), together)):
         # A parser makes one object of equal texts, and its address is much faster to look up than the text.
-        local, unique = pd.factorize(np.frombuffer(cells.tobytes(), np.intp) if cells.dtype == object else cells)
-        example = np.empty(len(unique) + 1, np.intp)
-        example[local] = np.arange(len(cells))
-        examples = cells[example[:-1]]
-        keys = (str(cell) if isinstance(cell, bool) else cell for cell in examples.tolist())  # to a dict, True is 1
-        known = [
-            -1 if no else found.setdefault(key, len(found)) for key, no in zip(keys, pd.isna(examples), strict=True)
-        ]
-        codes[:, at] = np.array([*known, -1], np.int32)[local]
-    return codes, list(found)
+        cells = np.concatenate(columns[piece])
+        local, objects = pd.factorize(np.frombuffer(cells.tobytes(), np.intp), size_hint=8192)
+        example = np.empty(len(objects), np.intp)
+        example[local] = np.arange(len(local))
+        keys = (str(cell) if type(cell) is bool else cell for cell in cells[example])  # to a dict, True is 1
+        merged, own = pd.factorize(np.fromiter(keys, object))
+        known = np.array([*(found.setdefault(key, len(found)) for key in own), -1], np.int32)
+        known[merged].take(local, out=codes[piece].ravel(), mode="clip")
+    return codes.T, list(found)
 
 
 def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[float | str]]:

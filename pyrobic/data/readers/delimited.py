@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 from pyrobic.data.readers.heading import MARKS, Rows, find_heading, is_comment, used_columns, usual_width
@@ -77,9 +78,16 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
     numeric = places(header, options.value or options.time) if options.listed else sorted({*used} - {*names})
     cells = dict.fromkeys(row[at] for row in rows if not is_comment(row, width) for at in numeric if at < len(row))
     notation = find_notation(cells, separator, options)
-    words = [at for row in rows[:1] for at, cell in enumerate(row[:width]) if is_text(cell)]
     exact = count * width <= EXACT_CELLS or (layout is not None and layout.name == "pyrobic")
-    with _Text(open_text(), start, separator, comments) as text, GLOBAL_STATE, warnings.catch_warnings():
+    # Names stay text. pandas 3 looks for NA in what a converter returns, and a space, removed later, hides it.
+    kept: dict[str, Any] = {"converters": dict.fromkeys(names, " ".__add__), "na_values": notation.missing}
+    if options.listed:  # this is faster for few columns, and slower for many
+        kept = {
+            "dtype": dict.fromkeys(names, "category"),
+            "na_values": dict.fromkeys({*range(width)} - {*names}, notation.missing),
+        }
+    text = _Text(open_text(), start, separator, comments)
+    with text, GLOBAL_STATE, warnings.catch_warnings(), pd.option_context("future.infer_string", False):
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # columns of mixed types are sorted out later
         body = pd.read_csv(
             text,
@@ -88,11 +96,11 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
             usecols=range(width),
             index_col=False,
             skipinitialspace=True,
-            dtype=dict.fromkeys([*names, *words], object),
             decimal=notation.decimal,
             float_precision="round_trip" if exact else None,
+            na_filter=options.listed or not all(map(is_text, cells.keys() - notation.missing or {""})),
             keep_default_na=False,
-            na_values={at: notation.missing for at in range(width) if at not in names},
+            **kept,
         )
     if labels and len(labels) == width - 1 and not header[-1] and not options.listed:
         header = _realigned(labels, body[width - 1], options)
@@ -153,14 +161,16 @@ def _split(sample: list[str], mark: str) -> tuple[Rows, list[int]]:
 
 def _survey(text: _Text, mark: str, width: int) -> tuple[int, bool, list[str]]:
     """The number of lines, whether each plainly has ``width`` fields, and the last ones."""
-    others, count, regular, tail = bytes(set(range(256)) - set(f'{mark}"\n'.encode())), 0, True, []
+    count, regular, tail = 0, True, []
     for block in iter(text.read, ""):
-        block = block.strip("\n") + "\n"
-        bones = re.sub(b'"[^"\n]*"', b"", block.encode().translate(None, others).replace(b'""', b""))
-        lines = bones.count(b"\n")
-        regular &= bones == f"{mark * (width - 1)}\n".encode() * lines
+        codes = np.frombuffer((block := block.strip("\n") + "\n").encode(), np.uint8)
+        marks, ends = codes == ord(mark), np.flatnonzero(codes == ord("\n"))
+        if '"' in block:
+            marks &= ~(quoted := np.logical_xor.accumulate(codes == ord('"')))
+            regular &= not quoted[ends].any()
+        regular &= bool((np.diff(np.flatnonzero(marks).searchsorted(ends), prepend=0) == width - 1).all())
         regular &= mark != " " or "  " not in " " + block.replace("\n", " ")
-        count, tail = count + lines, [*tail, *block.rsplit("\n", 6)[-6:]][-12:]
+        count, tail = count + len(ends), [*tail, *block.rsplit("\n", 6)[-6:]][-12:]
         check_stored(count * width)
     return count, regular, tail
 
@@ -195,7 +205,7 @@ def _aligned(labels: list[str], width: int, last_is_empty: bool) -> list[str]:
 
 def _realigned(labels: list[str], last: pd.Series, options: Options) -> list[str]:
     """A short header, once all of the last column is known."""
-    if last.notna().any():
+    if (last.dropna() != "").any():
         return ["", *labels]
     alike = len(set(map(len, labels))) == 1 or in_series(*labels[:2])
     if alike and options.name_col is None and options.row_names is not False:

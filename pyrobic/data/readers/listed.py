@@ -12,7 +12,7 @@ from pyrobic.data.readers.cells import read_cells, stray_text
 from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Table, as_names
-from pyrobic.errors import InputError, argument, step
+from pyrobic.errors import InputError, spell, step
 
 ROLES = ("row", "col", "value", "time", "exposure_col")
 
@@ -72,15 +72,15 @@ def listed_columns(table: Table, options: Options) -> pd.DataFrame:
 def _positions(table: Table, options: Options) -> dict[str, int]:
     found = {role: table.position(name, role) for role in ROLES if (name := getattr(options, role)) is not None}
     if len(set(found.values())) < len(found):
-        raise InputError(f"{', '.join(argument(role, ...) for role in found)} must each name a different column")
+        raise InputError(f"{', '.join(spell(role, ...) for role in found)} must each name a different column")
     return found
 
 
 def _refuse_sizes(lines: pd.DataFrame, above: int) -> None:
     """Raise if the first line may give the numbers of rows and columns, and is unlike a cell."""
     sides = [lines[role].cat for role in ("row", "col")]
-    numbers = [pd.to_numeric(side.categories, errors="coerce") for side in sides]  # the first line's come first
-    if len(lines) > 2 and all(own[0] == own.max() for own in numbers):
+    numbers = [pd.to_numeric(side.categories[:-1], errors="coerce") for side in sides]  # the first line's come first
+    if len(lines) > 2 and all(len(own) and own[0] == own.max() for own in numbers):
         counted = "value" in lines and lines["value"].iloc[0] == len(lines) - 1
         if counted or any((side.codes == 0).sum() == 1 for side in sides):
             raise InputError(
@@ -92,8 +92,8 @@ def _refuse_sizes(lines: pd.DataFrame, above: int) -> None:
 
 def _names(column: pd.Series, label: str) -> pd.Categorical:
     """Apis, APIS and "Apis." are probably one name mistyped, but only the user can know."""
-    codes, found = pd.factorize(column, use_na_sentinel=False)
-    merged, names = pd.factorize(as_names(pd.Series(found)))
+    codes, found = pd.factorize(column)
+    merged, names = pd.factorize(as_names(pd.Series([*found, ""], dtype=object)))
     first: dict[str, str] = {}
     for name in names:
         if (twin := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:

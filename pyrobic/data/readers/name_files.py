@@ -39,7 +39,8 @@ def with_names(values: Any, path: Path, options: Options) -> Matrix:
     others = [file for file in beside if extension(file) in MARKET and file != path]
     for file in lists if lacking else ():
         taken = file in files or any(_lists(file, "|".join(ROLES), other) for other in others)
-        if not taken and (_lists(file, "|".join(ROLES), file) or _count(file, max(lacking)) in lacking):
+        count, headed = _count(file, max(lacking)), _lists(file, "|".join(ROLES), file)
+        if not taken and {count, count - headed} & {*lacking} and not _is_table(file):
             raise InputError(
                 f"{file.name} beside it looks like a list of names, but would go unused",
                 step("name the lists of the file's rows and of its columns with", row_file=..., col_file=...),
@@ -85,6 +86,11 @@ def _lists(file: Path, role: str, matrix: Path) -> bool:
 def _count(file: Path, most: int) -> int:
     with open_text(file, "latin-1") as stream:
         return sum(1 for line in islice(stream, most + 9) if line.strip())
+
+
+def _is_table(file: Path) -> bool:
+    with open_text(file, "latin-1") as stream:
+        return len(re.split("[,;\t]", stream.readline(9999))) > 4
 
 
 def _columns(file: Path, size: int, options: Options) -> list[list[str]]:

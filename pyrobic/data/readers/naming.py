@@ -9,8 +9,8 @@ from pyrobic.data.readers.notation import MISSING, MISSING_AMONG_NUMBERS, in_ser
 from pyrobic.data.readers.table import LONG_COLUMNS, Table, as_long
 from pyrobic.errors import InputError, step
 
-SAMPLE_CELLS = 50_000
-"""Cells from which the first column is judged."""
+SAMPLE = 200
+"""A row or a column is judged by about this many of its cells."""
 
 SCALE_POINTS = 11
 """Up to this many distinct numbers are a rating scale, on which no age or identifier would lie."""
@@ -24,7 +24,10 @@ def has_row_names(table: Table, names: pd.Series) -> bool:
     labels, names = [table.header[at] for at in table.body.columns], names[names != ""]
     if len(labels) == 1:
         return False
-    sample, distinct = table.body.iloc[: SAMPLE_CELLS // len(labels) + 2], len(set(names.tolist())) == len(names)
+    sample, distinct = (
+        table.body.iloc[:, :SAMPLE].head(50 * SAMPLE // len(labels[:SAMPLE])),
+        pd.Index(names, object).is_unique,
+    )
     first, others = names.head(len(sample)), sample.iloc[:, 1:]
     (own, *_), (rest, _, words) = (split_cells(part, table.notation) for part in (first.to_frame(), others))
     own, rest = own[np.isfinite(own)], rest[np.isfinite(rest)]
@@ -67,7 +70,7 @@ def is_serial(numbers: np.ndarray, others: np.ndarray) -> bool:
 
 def may_be_long(body: pd.DataFrame) -> bool:
     """Whether the first two of a few columns each repeat, but never as a pair, and that is unlikely to be chance."""
-    if not 1 < body.shape[1] <= LONG_COLUMNS or (pairs := body.iloc[:SAMPLE_CELLS, :2]).duplicated().any():
+    if not 1 < body.shape[1] <= LONG_COLUMNS or (pairs := body.iloc[: SAMPLE * SAMPLE, :2]).duplicated().any():
         return False
     codes = [pd.factorize(column)[0] for _, column in pairs.items()]
     (rows, cols), count = (side.max() + 1 for side in codes), len(pairs)

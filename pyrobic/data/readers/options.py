@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pyrobic.errors import InputError, argument, step
+from pyrobic.errors import InputError, spell, step
 
 TEXT = ("separator", "encoding", "skip_rows", "header", "decimal")
 SHEET = ("sheet", "skip_rows", "header", "decimal")
@@ -62,7 +62,7 @@ class Options:
             ("skip_rows", str(self.skip_rows).isdecimal() or self.skip_rows is None, "a whole number of at least 0"),
         ):
             if not ok:
-                raise InputError(f"{argument(name)} must be {wanted}, not {getattr(self, name)!r}")
+                raise InputError(f"{spell(name)} must be {wanted}, not {getattr(self, name)!r}")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError as error:
@@ -78,7 +78,7 @@ class Options:
         for field in fields(self):
             given = getattr(self, field.name)
             if field.name not in names and (given is not None if field.default is None else given != field.default):
-                raise InputError(f"{argument(field.name, ...)} does not apply to {kind}", step("leave it out"))
+                raise InputError(f"{spell(field.name, ...)} does not apply to {kind}", step("leave it out"))
 
     def require(self, names: Sequence[str], kind: str) -> None:
         if lacking := {name: ... for name in names if getattr(self, name) is None}:

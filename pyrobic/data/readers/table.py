@@ -11,7 +11,7 @@ from pyrobic.data.readers.files import listing
 from pyrobic.data.readers.layouts import Layout
 from pyrobic.data.readers.notation import Notation, tidy
 from pyrobic.data.source import Source
-from pyrobic.errors import InputError, Step, argument, step
+from pyrobic.errors import InputError, Step, spell, step
 
 LONG_COLUMNS = 5
 """A table with at most this many columns may be a long one."""
@@ -30,7 +30,7 @@ class Table(NamedTuple):
 
     def position(self, name: Any, option: str) -> int:
         if len(found := places(self.header, name)) != 1:
-            problem = f"{argument(option, name)} {'is the name of several columns' if found else 'is not a column'}"
+            problem = f"{spell(option, name)} {'is the name of several columns' if found else 'is not a column'}"
             raise InputError(problem, step(f"the table has {listing(self.header)}, so name one that occurs once"))
         return found[0]
 

@@ -16,7 +16,7 @@ from pyrobic.data.readers.notation import Notation, find_notation, tidy
 from pyrobic.data.readers.options import SHEET, TEXT, Options
 from pyrobic.data.readers.table import Table, as_names
 from pyrobic.data.source import Source
-from pyrobic.errors import InputError, argument, step
+from pyrobic.errors import InputError, spell, step
 from pyrobic.limits import check_shape, check_sheet, check_stored, check_unpacked
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -54,7 +54,7 @@ def _read_sheet(path: Path, options: Options) -> Table:
         if (
             sheet := sheets[0] if options.sheet is None and len(sheets) == 1 else numbered.get(str(options.sheet))
         ) is None:
-            wrong = f"{argument('sheet', options.sheet)} is neither a name nor a number from 1, and " * (
+            wrong = f"{spell('sheet', options.sheet)} is neither a name nor a number from 1, and " * (
                 options.sheet is not None
             )
             raise InputError(f"{wrong}the sheets are {listing(sheets)}", step("choose one, as with", sheet=sheets[0]))

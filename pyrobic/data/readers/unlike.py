@@ -4,13 +4,10 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.data.readers.files import listing
-from pyrobic.data.readers.naming import SERIAL_ROWS, is_serial
+from pyrobic.data.readers.naming import SAMPLE, SERIAL_ROWS, is_serial
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
 from pyrobic.errors import InputError, step
-
-SAMPLE = 200
-"""Each line is judged by about this many of its cells."""
 
 MOST = 0.75
 """The share of its cells in which a line must stand out."""
@@ -55,7 +52,7 @@ def _summaries(values: np.ndarray) -> list[int]:
     """Of the last three lines and the first, one that is the sum or the mean of those before it, or after it."""
     if len(values) < 3:
         return []
-    seen, sums = np.isfinite(values), np.nansum(values, 0)
+    sums = values.sum(0, where=(seen := np.isfinite(values)))
     counts = seen.sum(0)
     for at in [*range(max(len(values) - 3, 2), len(values)), 0]:
         line, apart, others = values[at], *((slice(at, None), values[:at]) if at else (slice(1), values[1:]))

@@ -14,7 +14,7 @@ from pyrobic.data.readers.notation import has_mark, in_series, tidy
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix, Table, as_long, as_names
 from pyrobic.data.readers.unlike import refuse_unlike
-from pyrobic.errors import InputError, argument, step
+from pyrobic.errors import InputError, spell, step
 
 
 def wide_matrix(table: Table, options: Options) -> Matrix:
@@ -68,7 +68,7 @@ def _columns(
     if options.name_col is not None:
         at = table.position(options.name_col, "name_col")
         if options.row_names is False or options.name_col in options.drop_cols:
-            raise InputError(f"{argument('name_col', options.name_col)} contradicts another argument", step("drop one"))
+            raise InputError(f"{spell('name_col', options.name_col)} contradicts another argument", step("drop one"))
         dropped |= {first for first in kept[:1] if not header[first]}  # the row numbers that R and pandas add
     names = None if at is None else as_names(body[at])
     if names is not None and options.name_col is None and options.row_names is None and layout.name != "pyrobic":
@@ -91,7 +91,7 @@ def _rows(
         body, known = body.iloc[:end], pd.Series(range(1, end + 1) if dropped else (), dtype=object).map(str)
     assert known is not None
     if unknown := dropped and sorted(set(dropped) - set(known)):
-        raise InputError(f"{argument('drop_rows', unknown[0])} is not the name of a row", step("correct it"))
+        raise InputError(f"{spell('drop_rows', unknown[0])} is not the name of a row", step("correct it"))
     dropped += list(filter(re.compile(layout.rows).fullmatch, known)) if layout.rows else []
     if names is None:
         return (body[~known.isin(dropped)] if dropped else body), None, dropped
@@ -103,7 +103,7 @@ def _rows(
 
 
 def _blank(rows: pd.DataFrame) -> pd.Series:
-    return (rows.isna() | rows.isin([""])).all(axis=1)
+    return (rows.isna() | rows.isin(["", " "])).all(axis=1)
 
 
 def _text_among_numbers(

@@ -15,6 +15,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pyrobic
+from pyrobic.errors import InputError
 
 NAN = np.nan
 CLEAN = "name,a,b,c\nAnn Lee,1.5,0,1200\nBjörn,2.25,,3\nCy,0.5,7,-4\n"
@@ -28,6 +29,8 @@ SAME = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t"),
+    "double colons": CLEAN.replace(",", "::"),
+    "comments": '# made by hand, 5" wide\n% second\n' + CLEAN.replace("\nCy", "\n# checked\nCy") + "# end\n",
     "bars": CLEAN.replace(",", "|"),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": EUROPEAN,
@@ -92,6 +95,7 @@ def test_a_zip_must_hold_one_file(tmp_path):
         ("name,1961,1962\n0,5,6\n1,7,8\n", ["0", "1"], ["1961", "1962"]),
         ("Alter,x,y\nzehn,5,6\nelf,7,8\n", ["zehn", "elf"], ["x", "y"]),
         ("age,1961,1962\n20,5,6\n21,7,8\n", ["20", "21"], ["1961", "1962"]),
+        ("Alter,1961,1962\n20,5,6\n21,7,8\n", ["20", "21"], ["1961", "1962"]),
         ("student_id,q1,q2\n007,5,6\n012,7,8\n", ["007", "012"], ["q1", "q2"]),
         (",0,1\n0,5,6\n1,7,8\n", ["0", "1"], ["0", "1"]),
         ("name,x,y\nNA,5,6\nnull,7,8\n", ["NA", "null"], ["x", "y"]),
@@ -151,6 +155,15 @@ AMBIGUOUS = [
     ("name,x,y\na,1,3\nb,4,5\nTotal,5,8\n", "drop_rows='Total'", {"drop_rows": "Total"}, [[1, 3], [4, 5]]),
     ("name,x,y,Sum\na,1,3,4\nb,4,5,9\n", "drop_cols='Sum'", {"drop_cols": "Sum"}, [[1, 3], [4, 5]]),
     ("name,x,y\na,1,3\nb,4,5\n,5,8\n", "row 3 .* no name", {"drop_rows": [""]}, [[1, 3], [4, 5]]),
+    ("x,y\nann,1,\nbo,0,\n", "one field short", {"name_col": "x"}, [[1], [0]]),
+    ("x,y\nann,1,\nbo,0,\n", "one field short", {"name_col": ""}, [[1, NAN], [0, NAN]]),
+    ("name,,y\na,1,3\nb,4,5\n", "no name in the header", {"drop_cols": ""}, [[3], [5]]),
+    ("q1,q2\n1,3\n4,5\n5,8\n", "sums or means", {"drop_rows": "3"}, [[1, 3], [4, 5]]),
+    ("name,x,y\na,1,3\nb,4,5\nc,5,8\n", "sums or means", {"keep_all": True}, [[1, 3], [4, 5], [5, 8]]),
+    ("name,x,y\nz,5,8\na,1,3\nb,4,5\n", "sums or means", {"drop_rows": "z"}, [[1, 3], [4, 5]]),
+    ("name,x,y\na,1,3\nb,4,6\nz,2.5,4.5\n", "sums or means", {"drop_rows": "z"}, [[1, 3], [4, 6]]),
+    ("name,x,y\nz,88,41\na,1,3\nb,4,0\n", "far larger", {"drop_rows": "z"}, [[1, 3], [4, 0]]),
+    ("name,z,x,y\na,3585,30,3\nb,1994,5,23\n", "far larger", {"drop_cols": "z"}, [[30, 3], [5, 23]]),
     ("name,x\né,1\nb,2\n".encode("cp1252"), "encoding='cp1252'", {"encoding": "cp1252"}, [[1], [2]]),
     ("name\tx\na\t1\nb\t2\n".encode("utf-16"), "encoding='utf-16'", {"encoding": "utf-16"}, [[1], [2]]),
 ]
@@ -158,8 +171,13 @@ AMBIGUOUS = [
 
 @pytest.mark.parametrize(("text", "message", "options", "values"), AMBIGUOUS)
 def test_doubt_is_an_error_that_the_named_option_settles(read_text, text, message, options, values):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message) as caught:
         read_text(text)
+    offered = [
+        {name: np.ravel(value).tolist() for name, value in step.arguments.items()} for step in caught.value.steps
+    ]
+    wanted = {name: np.ravel(value).tolist() for name, value in options.items()}
+    assert any(one.keys() == wanted.keys() and all(one[k] in (wanted[k], [...]) for k in one) for one in offered)
     assert_array_equal(read_text(text, **options).to_frame(), values)
 
 
@@ -173,10 +191,9 @@ def test_doubt_is_an_error_that_the_named_option_settles(read_text, text, messag
         (CLEAN + '"Di,1,2,3\nEd,1,2,3\n', "line 5"),
         (CLEAN.replace("a,b,c", "a,,c"), "column 3 has values but no name"),
         (CLEAN.replace("2.25", '"2,25"'), "'2,25', which is not written like the other numbers"),
-        ("x,y\nann,1,\nbo,0,\n", "one field short and the last column is empty"),
-        ("user,item,rating\n1,1,5\n1,2,3\n2,1,4\n", "row=, col= and value="),
-        ('"","user","item","rating"\n"1",1,1,5\n"2",1,2,3\n', "row=, col= and value="),
-        ("plant,visitor,n\nrose,bee,5\nrose,fly,3\n", "row=, col= and value="),
+        ("user,item,rating\n1,1,5\n1,2,3\n2,1,4\n", "row='user', col='item', value='rating'"),
+        ('"","user","item","rating"\n"1",1,1,5\n"2",1,2,3\n"3",2,1,4\n', "row='user', col='item', value='rating'"),
+        ("plant,visitor,n\nrose,bee,5\nrose,fly,3\n", "row='plant', col='visitor', value='n'"),
     ],
 )
 def test_bad_tables_are_refused_with_the_cause(read_text, text, message):
@@ -187,7 +204,7 @@ def test_bad_tables_are_refused_with_the_cause(read_text, text, message):
 @pytest.mark.parametrize("numbers", [[1, 2, 3, 4, 5], [907, 512, 733, 648, 129]])
 @pytest.mark.parametrize(("header", "row"), [("V1,V2,V3", "{0},3,9"), ("name,Matrikel,x", "s{0},{0},9")])
 def test_serial_numbers_are_not_fitted_whatever_their_label(read_text, numbers, header, row):
-    with pytest.raises(ValueError, match="row_names=True"):
+    with pytest.raises(ValueError, match=r"row_names=True|name_col='(V1|Matrikel)'"):
         read_text("\n".join([header, *map(row.format, numbers)]))
 
 
@@ -246,9 +263,9 @@ def test_limits_are_checked_before_parsing(read_text, monkeypatch):
     monkeypatch.setattr("pyrobic.limits.MAX_STORED", 10)
     with pytest.raises(ValueError, match="past the limit of 10"):
         read_text(CLEAN)
-    monkeypatch.setattr("pyrobic.data.readers.records.MAX_LINE_LENGTH", 15)
+    monkeypatch.setattr("pyrobic.data.readers.delimited.MAX_LINE_LENGTH", 15)
     with pytest.raises(ValueError, match="longer than the limit of 15"):
-        read_text(CLEAN)
+        read_text("1," * 200_000)
 
 
 @given(
@@ -272,3 +289,53 @@ def test_a_bare_matrix_is_read_whole_or_refused(tmp_path, values):
     except ValueError:
         data = pyrobic.read(tmp_path / "bare.csv", header=False, row_names=False)
     assert_array_equal(data.to_frame(), values)
+
+
+@pytest.mark.parametrize("label", ["age", "id", "name", "Alter", "zzz"])
+def test_no_label_decides_what_a_column_is(read_text, label):
+    def table(firsts):
+        return f"{label},height,mass\n" + "".join(f"{x},{1.5 + at / 50},{70 - at % 3}\n" for at, x in enumerate(firsts))
+
+    with pytest.raises(InputError, match="may hold row names or data"):
+        read_text(table([34, 51, 28, 45, 39]))
+    assert read_text(table([34, 51, 28, 45, 39]), row_names=False).col_names == [label, "height", "mass"]
+    for serial in ([1, 2, 3, 4, 5], [103, 101, 102, 105, 104], [61617, 61618, 61620, 61621, 61630]):
+        assert read_text(table(serial)).row_names == list(map(str, serial))
+
+
+@pytest.mark.parametrize("separator", ["||", " -> ", "§"])
+def test_any_text_may_separate(read_text, separator):
+    assert_array_equal(read_text(CLEAN.replace(",", separator), separator=separator).to_frame(), VALUES)
+
+
+def test_names_may_start_as_comments_do(read_text):
+    assert read_text("#,a,b\n#rain,1,2\n#sun,0,5\n").row_names == ["#rain", "#sun"]
+
+
+def test_a_header_may_repeat_its_words(read_text):
+    assert read_text("g,ill,ill,well\na,1.5,2,3\nb,0.5,1,7\n").col_names == ["ill", "ill", "well"]
+
+
+def test_a_second_header_above_words_is_not_fitted(read_text):
+    text = "who,a,b,c\nWho?,Kites?,Rain?,Maps?\n" + "".join(f"p{at},good,bad,good\n" for at in range(5))
+    with pytest.raises(InputError, match=r"drop_rows='Who\?'"):
+        read_text(text)
+
+
+def test_each_step_adds_to_the_lists_that_were_given(read_text):
+    text, options = "name,x,y\na,1,-\nb,4,5\nc,x,2\nd,2,2\nTotal,7,9\nMean,2.33,3\n", {}
+    for _ in range(4):
+        with pytest.raises(InputError) as caught:
+            read_text(text, **options)
+        options |= caught.value.steps[0].arguments
+    assert_array_equal(read_text(text, **options).to_frame(), [[1, NAN], [4, 5], [NAN, 2], [2, 2]])
+
+
+def test_data_show_what_was_read(read_text):
+    assert repr(read_text("Scores\n" + EUROPEAN, drop_cols="b", transpose=True)).splitlines() == [
+        "Data(2 x 3, 6 cells observed)",
+        "  layout:       text separated by ';' with decimal commas",
+        "  row names:    the header",
+        "  column names: column 'name'",
+        "  left out:     above the table, 'Scores'; column 'b'",
+    ]

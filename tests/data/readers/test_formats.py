@@ -1,7 +1,8 @@
-"""Workbooks, Parquet, MatrixMarket, NumPy and AnnData files."""
+"""Workbooks, Parquet, surveys, MatrixMarket, NumPy and AnnData files."""
 
 import gzip
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ def test_a_table_is_found_below_a_title_and_beside_notes(workbook):
 
 def test_one_of_several_sheets_must_be_chosen(workbook):
     path = workbook(old=FRAME * 2, new=FRAME)
-    with pytest.raises(ValueError, match="'old', 'new': choose one with sheet="):
+    with pytest.raises(ValueError, match="'old', 'new': choose one, as with sheet='old'"):
         pyrobic.read(path)
     with pytest.raises(ValueError, match="sheet=0 is neither"):
         pyrobic.read(path, sheet=0)
@@ -52,7 +53,78 @@ def test_one_of_several_sheets_must_be_chosen(workbook):
 
 def test_numbers_typed_as_text_may_have_decimal_commas(workbook):
     path = workbook(scores=pd.DataFrame([[1.125, "2,5"], [3, 4]], ["ann", "bo"], ["a", "b"]))
-    assert_array_equal(pyrobic.read(path, decimal=",").to_frame(), [[1.125, 2.5], [3, 4]])
+    for decimal in (",", None):
+        assert_array_equal(pyrobic.read(path, decimal=decimal).to_frame(), [[1.125, 2.5], [3, 4]])
+
+
+def test_a_sheet_has_blank_rows_error_cells_and_missing_codes(workbook):
+    frame = pd.DataFrame([[1.5, -9, "#DIV/0!"], [None] * 3, [0.25, 2, "NA"]], [101, None, 7], [1961, 1962, 1963])
+    data = pyrobic.read(workbook(scores=frame.rename_axis("site")), missing=-9)
+    assert (data.row_names, data.col_names) == (["101", "7"], ["1961", "1962", "1963"])
+    assert_array_equal(data.to_frame(), [[1.5, np.nan, np.nan], [0.25, 2, np.nan]])
+
+
+FAR = {
+    "xlsx": (
+        "sheet1.xml",
+        b'<dimension ref="A1"/><row r="1"><c r="XFD1"/></row><row r="1048576"><c r="A1048576"/></row>',
+    ),
+    "xlsb": ("sheet1.bin", b"\x94\x01\x10" + np.array([0, 1048575, 0, 16383], "<u4").tobytes()),
+}
+
+
+@pytest.mark.parametrize("suffix", FAR)
+def test_a_sheets_size_is_checked_before_it_is_loaded(tmp_path, monkeypatch, suffix):
+    pytest.importorskip("python_calamine")
+    monkeypatch.setattr(pd, "ExcelFile", None)
+    with zipfile.ZipFile(path := tmp_path / f"book.{suffix}", "w") as book:
+        book.writestr(f"xl/worksheets/{FAR[suffix][0]}", FAR[suffix][1])
+    with pytest.raises(ValueError, match="row 1,048,576 and column 16,384, past the limit"):
+        pyrobic.read(path)
+    monkeypatch.setattr("pyrobic.limits.MAX_UNPACKED", 9)
+    with pytest.raises(ValueError, match="unpacks to"):
+        pyrobic.read(path)
+
+
+def test_parquet_parts_are_read_in_the_order_of_their_numbers(tmp_path):
+    pytest.importorskip("pyarrow")
+    (tmp_path / "_SUCCESS").touch()
+    for number, name in ((2, "ann"), (10, "bo")):
+        FRAME.loc[[name]].to_parquet(tmp_path / f"part.{number}.parquet")
+    assert pyrobic.read(tmp_path).to_frame().equals(FRAME)
+    FRAME.add_prefix("other ").to_parquet(tmp_path / "part.11.parquet")
+    with pytest.raises(ValueError, match="different columns"):
+        pyrobic.read(tmp_path)
+
+
+def test_a_partitioned_parquet_table_keeps_its_key(tmp_path):
+    pytest.importorskip("pyarrow")
+    FRAME.stack().rename_axis(["r", "c"]).reset_index(name="v").to_parquet(tmp_path / "long", partition_cols=["c"])
+    assert_is_frame(pyrobic.read(tmp_path / "long", row="r", col="c", value="v", unlisted="zero"))
+
+
+def test_a_missing_code_is_found_in_single_precision(tmp_path):
+    pytest.importorskip("pyarrow")
+    FRAME.replace(3, -9.9).astype("float32").to_parquet(tmp_path / "y.parquet")
+    assert_array_equal(pyrobic.read(tmp_path / "y.parquet", missing=["-9.9"]).to_frame(), FRAME.replace(3, np.nan))
+
+
+@pytest.mark.parametrize("suffix", ["sav", "dta"])
+def test_a_survey_has_its_labels_in_order_and_its_missing_codes(tmp_path, suffix):
+    library, refused = pytest.importorskip("pyreadstat"), 9 if suffix == "sav" else "a"
+    scale = {0: "never", 1: "rarely", 2: "often", 3: "always", refused: "refused"}
+    answers = {"id": [1, 2, 3, 4, 5], "q1": [0, 2, refused, 1, 8], "q2": [2, 2, 0, 0, 1], "mood": [1, 2, 5, 4, 1]}
+    labels = {"q1": scale, "q2": scale, "mood": {1: "low", 5: "high"}}
+    codes = {"missing_ranges" if suffix == "sav" else "missing_user_values": {"q1": [refused], "q2": [refused]}}
+    write = library.write_sav if suffix == "sav" else library.write_dta
+    write(pd.DataFrame(answers), path := tmp_path / f"survey.{suffix}", variable_value_labels=labels, **codes)
+    data = pyrobic.read(path, missing=8)
+    assert (data.row_names, data.orders) == (list("12345"), (("never", "rarely", "often", "always"),))
+    assert data.to_frame().map(lambda cell: "" if pd.isna(cell) else cell).to_dict("list") == {
+        "q1": ["never", "often", "", "rarely", ""],
+        "q2": ["often", "often", "never", "never", "rarely"],
+        "mood": answers["mood"],
+    }
 
 
 @pytest.mark.parametrize("frame", [FRAME, FRAME.reset_index(names="name"), FRAME.astype("Float64")])
@@ -124,7 +196,7 @@ def test_numpy_and_scipy_files(tmp_path):
     sp.save_npz(tmp_path / "sparse.npz", sp.csc_array(Y))
     for name, layer in (("y.npy", None), ("one.npz", None), ("two.npz", "y"), ("sparse.npz", None)):
         assert_array_equal(pyrobic.read(tmp_path / name, layer=layer).to_frame(), Y)
-    with pytest.raises(ValueError, match="layer=: it holds 'y', 't'"):
+    with pytest.raises(ValueError, match="'y', 't': choose one, as with layer='y'"):
         pyrobic.read(tmp_path / "two.npz")
 
 
@@ -133,7 +205,7 @@ def test_numpy_files_are_checked_before_they_are_trusted(tmp_path):
         np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)})
     np.save(tmp_path / "objects.npy", Y.astype(object))
     np.savez(tmp_path / "outside.npz", format="csr", shape=[1, 2], data=[1.0], indices=[7], indptr=[0, 1])
-    for name, message in {"huge.npy": "past the limit", "objects.npy": "pickle", "outside.npz": "sparse"}.items():
+    for name, message in {"huge.npy": "past the limit", "objects.npy": "pickle", "outside.npz": "indices"}.items():
         with pytest.raises(ValueError, match=message):
             pyrobic.read(tmp_path / name)
 
@@ -151,7 +223,9 @@ def test_h5ad_offers_its_layers(tmp_path):
 
 EXTRAS = [
     ("xlsx", "python_calamine", "excel"),
-    ("parquet", "pyarrow.parquet", "parquet"),
+    ("parquet", "pyarrow.dataset", "parquet"),
+    ("sav", "pyreadstat", "surveys"),
+    ("h5", "h5py", "biology"),
     ("h5ad", "anndata", "anndata"),
 ]
 

@@ -53,8 +53,8 @@ def test_names_that_nearly_agree_get_a_warning(read_text):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (LONG, {"unlisted": None}, "unlisted='zero' or unlisted='missing'"),
-        (LONG, {"value": None}, "also needs value="),
+        (LONG, {"unlisted": None}, "unlisted='zero'.*unlisted='missing'"),
+        (LONG, {"value": None}, "would go unused.*value='count'"),
         (LONG, {"row": "flower"}, "row='flower' is not a column: the table has 'plant', 'visitor'"),
         (LONG, {"col": "plant"}, "different column"),
         (LONG, {"transpose": True}, "transpose= does not apply to a long table"),
@@ -76,8 +76,39 @@ def test_events_are_counted_in_their_window(read_text):
 
 @pytest.mark.parametrize(
     ("text", "window", "message"),
-    [(EVENTS, None, "also needs window="), (EVENTS + "bo,tea,01/02/2024\n", "30D", "'when'.*not '01/02/2024'")],
+    [(EVENTS, None, "add window="), (EVENTS + "bo,tea,01/02/2024\n", "30D", "'when'.*not '01/02/2024'")],
 )
 def test_bad_event_logs_are_refused(read_text, text, window, message):
     with pytest.raises(ValueError, match=message):
         read_text(text, row="who", col="what", time="when", window=window)
+
+
+EDGES = {
+    "header": ("from,to\n1,2\n1,7\n3,2\n", {"row": "from", "col": "to"}),
+    "no header": ("1 2\n1 7\n3 2\n", {"row": 1, "col": 2}),
+    "KONECT": ("% bip unweighted\n% 3 2 2\n1 2\n1 7\n3 2\n", {"row": 1, "col": 2}),
+    "SNAP": ("# Nodes: 4 Edges: 3\n# FromNodeId\tToNodeId\n1\t2\n1\t7\n# more\n3\t2\n", {"row": 1, "col": 2}),
+    "times": ("1::2::99\n1::7::98\n3::2::97\n", {"row": 1, "col": 2, "drop_cols": 3}),
+    "repeats": ("1 2\n1 7\n3 2\n1 2\n", {"row": 1, "col": 2, "combine": "first"}),
+}
+
+
+@pytest.mark.parametrize("form", EDGES)
+def test_an_edge_list_needs_no_values(read_text, form):
+    text, options = EDGES[form]
+    assert read_text(text, **options).to_frame().to_dict() == {"2": {"1": 1, "3": 1}, "7": {"1": 1, "3": 0}}
+
+
+def test_an_edge_list_of_words_is_not_taken_for_a_matrix_or_a_header(read_text):
+    with pytest.raises(ValueError, match="row='from', col='to'"):
+        read_text("from,to\nann,bo\nann,cy\nbo,ann\nbo,cy\ncy,ann\n")
+    with pytest.raises(ValueError, match="header=False"):
+        read_text("ann,bo\nann,cy\n", row=1, col=2)
+
+
+@pytest.mark.parametrize("sizes", ["2,3,9", "2,2,3"])
+def test_a_line_of_sizes_is_not_a_cell(read_text, sizes):
+    text, options = f"{sizes}\n1,1,5\n1,2,6\n2,1,7\n", {"row": 1, "col": 2, "value": 3, "unlisted": "zero"}
+    with pytest.raises(ValueError, match=r"line 1 .* sizes, use skip_rows=1"):
+        read_text(text, **options)
+    assert_array_equal(read_text(text, **options, skip_rows=1).to_frame(), [[5, 6], [7, 0]])

@@ -40,7 +40,7 @@ def test_an_exposure_file_must_cover_the_data(tmp_path, read_text, text):
         ({"unlisted": "zero"}, "unlisted= does not apply to a wide table"),
         ({"header": 0}, "header must be True, False or None"),
         ({"decimal": ";"}, "decimal must be"),
-        ({"separator": "::"}, "one character"),
+        ({"separator": ""}, "one or more characters"),
         ({"skip_rows": -1}, "skip_rows must be"),
         ({"encoding": "klingon"}, "not a known encoding"),
         ({"drop_rows": ["di"]}, "'di' is not the name of a row"),
@@ -111,3 +111,18 @@ def test_published_files(name, module, options, shape):
 def test_penguins_are_not_a_matrix(options):
     with pytest.raises(ValueError, match="not a matrix"):
         pyrobic.read(shared("as_published", "penguins.csv"), **options)
+
+
+def test_fractional_counts_have_a_next_step(read_text):
+    text = "gene,a,b\nx,1.4,2.6\ny,0.2,7.7\n"
+    with pytest.raises(ValueError, match="rounded=True") as caught:
+        pyrobic.fit(read_text(text), "poisson", (1, 1))
+    fit = pyrobic.fit(read_text(text, **caught.value.steps[0].arguments), "poisson", (1, 1), prior=None)
+    assert fit.theta[0, 0] == pytest.approx((1 + 3 + 0 + 8) / 4)
+
+
+def test_an_error_in_an_exposure_file_offers_no_argument_that_would_miss_it(tmp_path, read_text):
+    (tmp_path / "hours.csv").write_text("name,hours,note\nann,1,x\nbo,2,y\ncy,3,z\n")
+    with pytest.raises(ValueError, match=r"hours\.csv: .*nothing else") as caught:
+        read_text(COUNTS, exposure=tmp_path / "hours.csv")
+    assert [step.arguments for step in caught.value.steps] == [{}]
