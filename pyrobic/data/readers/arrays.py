@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from pyrobic.data.readers.files import COMPRESSIONS, listing, open_bytes, optional
+from pyrobic.data.readers.files import COMPRESSIONS, listing, mention, open_bytes, optional
 from pyrobic.data.readers.name_files import feature_names
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
@@ -43,7 +43,9 @@ def read_npz(path: Path, options: Options) -> Matrix:
             check_shape(tuple(map(int, arrays["shape"])))
             return Matrix(_checked(sp.load_npz(path)), Source("SciPy's sparse format"))
         name = chosen([name for name, shape in shapes.items() if len(shape) == 2], options.layer)
-        return Matrix(arrays[name], Source(f"NumPy, array {name!r}", left_out=_others("arrays", shapes, name)))
+        return Matrix(
+            arrays[name], Source(f"NumPy, array {name!r}", left_out=mention("array", sorted(shapes.keys() - {name})))
+        )
 
 
 def read_h5ad(path: Path, options: Options) -> Matrix:
@@ -55,7 +57,9 @@ def read_h5ad(path: Path, options: Options) -> Matrix:
         warnings.simplefilter("ignore")  # they concern old layouts of annotations, which are not used here
         data = anndata.read_h5ad(path)
     part = data.raw if layer == "raw" and layer not in data.layers else data
-    source = Source(f"AnnData, matrix {layer!r}", "obs_names", "var_names", _others("matrices", layers, layer))
+    source = Source(
+        f"AnnData, matrix {layer!r}", "obs_names", "var_names", mention("layer", sorted({*layers} - {layer}))
+    )
     return Matrix(_checked(data.layers.get(layer, part.X)), source, data.obs_names, part.var_names)
 
 
@@ -71,7 +75,7 @@ def read_hdf5(path: Path, options: Options) -> Matrix:
         values = sp.csr_array(tuple(group[part][:] for part in ("data", "indices", "indptr")), shape[::-1])
         parts = ("features/id", "features/name", "features/feature_type", "genes", "gene_names", "barcodes")
         ids, symbols, *kinds, barcodes = (group[part].asstr("utf-8")[:].tolist() for part in parts if part in group)
-    source = Source("Cell Ranger's HDF5", "its barcodes", "its features", _others("genomes", groups, name))
+    source = Source("Cell Ranger's HDF5", "its barcodes", "its features", mention("genome", sorted({*groups} - {name})))
     return Matrix(_checked(values), source, barcodes, feature_names(ids, symbols), kinds=kinds[0] if kinds else None)
 
 
@@ -83,10 +87,6 @@ def read_biom(path: Path, options: Options) -> Matrix:
 def _from_biom(table: Any) -> Matrix:
     source = Source("BIOM", "its observations", "its samples")
     return Matrix(_checked(table.matrix_data), source, table.ids("observation").tolist(), table.ids("sample").tolist())
-
-
-def _others(kind: str, names: Any, used: str) -> tuple[str, ...]:
-    return (f"the {kind} {listing([name for name in names if name != used])}",) * (len(names) > 1)
 
 
 def _unpacked(path: Path) -> io.BytesIO:

@@ -104,7 +104,7 @@ def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
 def _meanings(body: pd.DataFrame, notation: Notation) -> tuple[np.ndarray, list[float | str]]:
     """Each cell as a position in a list of numbers and texts, whose last entry is NaN."""
     codes, found = _distinct(body)
-    texts = iter(unescaped([str(cell) for cell in found if not isinstance(cell, Real)]))
+    texts = iter(unescaped([str(cell).strip() for cell in found if not isinstance(cell, Real)]))
     meanings = [float(cell) if isinstance(cell, Real) else notation.meaning(next(texts)) for cell in found]
     meanings = [math.nan if meaning in notation.codes else meaning for meaning in meanings]
     words = [meaning for meaning in meanings if isinstance(meaning, str)]

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
+from pyrobic.data.readers.files import mention
 from pyrobic.data.readers.heading import MARKS, Rows, find_heading, is_comment, used_columns, usual_width
 from pyrobic.data.readers.notation import find_notation, in_series, is_text, tidy
 from pyrobic.data.readers.options import Options
@@ -65,7 +66,7 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
     with _Text(open_text(), ends[-1], separator) as text:
         count, regular, tail = _survey(text, mark, width)
     check_stored((count + len(rows)) * width)
-    labels, first, layout, left_out = find_heading(rows, _split(tail, mark)[0], options)
+    labels, first, layout, left_out = find_heading(rows, ends, _split(tail, mark)[0], options)
     start, rows = ends[min(first, len(rows))] + max(first - len(rows), 0), rows[first:]
     last_is_empty = options.name_col != "" and not any(any(row[width - 1 :]) for row in rows)
     header = _aligned(labels or [*map(str, range(1, width)), "" if last_is_empty else str(width)], width, last_is_empty)
@@ -104,7 +105,7 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
         )
     if labels and len(labels) == width - 1 and not header[-1] and not options.listed:
         header = _realigned(labels, body[width - 1], options)
-    left_out += (f"{len(comments)} comment line{'s' * (len(comments) > 1)}",) * bool(comments)
+    left_out += mention("comment", [line.strip()[:30] for line in comments])
     source = Source(f"text separated by {separator!r}" + " with decimal commas" * (notation.decimal == ","))
     return Table(body, header, bool(labels), notation, source._replace(left_out=left_out), layout, start)
 
@@ -161,7 +162,7 @@ def _split(sample: list[str], mark: str) -> tuple[Rows, list[int]]:
 
 def _survey(text: _Text, mark: str, width: int) -> tuple[int, bool, list[str]]:
     """The number of lines, whether each plainly has ``width`` fields, and the last ones."""
-    count, regular, tail = 0, True, []
+    count, regular, tail = 0, True, list[str]()
     for block in iter(text.read, ""):
         codes = np.frombuffer((block := block.strip("\n") + "\n").encode(), np.uint8)
         marks, ends = codes == ord(mark), np.flatnonzero(codes == ord("\n"))
@@ -181,7 +182,7 @@ def _check_widths(lines: Iterable[str], above: int, separator: str, least: int, 
     for number, line in numbered:
         if line.count(mark) == width - 1 and not line.count('"') % 2 and mark != " ":
             continue
-        fields = next(_reader(chain([line], (later for _, later in numbered)), mark), [])
+        fields: list[str] = next(_reader(chain([line], (later for _, later in numbered)), mark), [])
         if fields and is_comment(fields, width):
             comments.append(line)
         elif (len(fields) < least and any(map(str.strip, fields))) or any(map(str.strip, fields[width:])):

@@ -70,3 +70,8 @@ def parsing(kind: str) -> Iterator[None]:
 
 def listing(names: Sequence[Any]) -> str:
     return ", ".join(map(repr, names[:SHOWN])) + (f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else "")
+
+
+def mention(noun: str, names: Sequence[Any]) -> tuple[str, ...]:
+    """One phrase such as "columns 'a', 'b'", or none if there are no names."""
+    return (f"{noun}{'s' * (len(names) > 1)} {listing(names)}",) if names else ()

@@ -3,16 +3,17 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from pyrobic.data.names import unescaped
-from pyrobic.data.readers.files import listing
+from pyrobic.data.readers.files import listing, mention
 from pyrobic.data.readers.layouts import Layout, find_layout
 from pyrobic.data.readers.notation import as_number, in_series, is_text
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import LONG_COLUMNS, as_long, places
-from pyrobic.errors import InputError, step
+from pyrobic.errors import InputError, Step, step
 
 Rows = list[list[str]]
 
@@ -40,30 +41,24 @@ def is_comment(row: list[str], width: int) -> bool:
     return row[0].startswith(MARKS) and (len(row) != width or (width > 1 and not any(row[1:])))
 
 
-def find_heading(rows: Rows, tail: Rows, options: Options) -> Heading:
-    """What lies above the data. ``rows`` and ``tail`` are the first and last rows. Raises where that is in doubt."""
-    width, (layout, at) = usual_width(rows), (None, 0) if options.listed else find_layout(rows, tail)
-    has_header = options.header is not False
+def find_heading(rows: Rows, above: Sequence[int], tail: Rows, options: Options) -> Heading:
+    """What lies above the data, from the first rows, the lines ``above`` each, and the last rows. Raises in doubt."""
+    width, has_header = usual_width(rows), options.header is not False
+    layout, at = (None, 0) if options.listed else find_layout(rows, tail)
     if layout is None or layout.at_end:
-        at = max(
-            (
-                n + 1
-                for n, row in enumerate(takewhile(lambda row: row[0].startswith(MARKS), rows))
-                if is_comment(row, width)
-            ),
-            default=0,
-        )
+        marked = takewhile(lambda row: row[0].startswith(MARKS), rows)
+        at = max((count for count, row in enumerate(marked, 1) if is_comment(row, width)), default=0)
         if options.listed:
             at, has_header = _listed_header(rows, at, options)
         elif has_header and at < len(rows):
-            titles, has_header = _wide_header(rows[at:], width, options, layout is not None)
+            titles, has_header = _wide_header(rows[at:], above[at:], width, options, layout is not None)
             at += titles
     below = layout.below if layout else 0
     if at + has_header >= len(rows):
         raise InputError("it has no rows of data", step("if its one row is data, use", header=False))
-    left_out = [f"above the table, {listing([' '.join(row).strip()[:30] for row in rows[:at]])}"] * bool(at)
-    left_out += [f"{below} more row{'s' * (below > 1)} of the header"] * bool(below)
-    return Heading(unescaped(rows[at]) if has_header else None, at + has_header + below, layout, tuple(left_out))
+    left_out = mention("the top line", [" ".join(row).strip()[:30] for row in rows[:at]])
+    left_out += (f"{below} more row{'s' * (below > 1)} of the header",) * bool(below)
+    return Heading(unescaped(rows[at]) if has_header else None, at + has_header + below, layout, left_out)
 
 
 def used_columns(rows: Rows, width: int) -> list[int]:
@@ -79,31 +74,36 @@ def _listed_header(rows: Rows, at: int, options: Options) -> tuple[int, bool]:
     while at < len(rows) - 1 and re.fullmatch(r"[#%!]+( .*)?", rows[at][0]):
         at += 1
     if options.header is None and at < len(rows) and any(map(is_text, rows[at])):
-        raise _in_doubt(rows[at], {})
+        raise _in_doubt(rows[at])
     return at, False
 
 
-def _wide_header(rows: Rows, width: int, options: Options, known: bool) -> tuple[int, bool]:
+def _wide_header(rows: Rows, above: Sequence[int], width: int, options: Options, known: bool) -> tuple[int, bool]:
     used, titles = used_columns(rows, width), 0
     while options.skip_rows is None and titles < len(rows) - 1 and _is_title(rows[titles:], width, used):
         titles += 1
+    used = used_columns(rows[titles:], width)
     first, *below = (_cells(row, used) for row in rows[titles:])
     short = len(rows[titles]) == len(set(rows[titles])) == width - 1  # as R writes it
     if short or (options.header and not titles) or _is_header(first, below):
         return titles, True
     if not titles and (known or _is_data(first, below)):
         return 0, False
+    if titles:
+        ways = [
+            step(f"if it is {what}, use", skip_rows=int(above[titles]), header=what == "the header")
+            for what in ("the header", "data")
+        ]
+        raise InputError(
+            f"below what may be titles lies {listing(first)}", *ways, step("if all is data, use", header=False)
+        )
     may_be_long = 1 < len(used) <= LONG_COLUMNS and len({row[0] for row in rows}) < len(rows)
-    raise _in_doubt(first, {"skip_rows": ...} if titles else {}, [str(at + 1) for at in used if may_be_long])
+    raise _in_doubt(first, *[as_long([str(at + 1) for at in used], header=False)] * may_be_long)
 
 
-def _in_doubt(row: list[str], others: dict[str, object], if_long: list[str] | None = None) -> InputError:
-    return InputError(
-        f"the first row ({listing(row)}) may hold column names or data",
-        step("if it holds names, use", **others, header=True),
-        step("if it holds data, use", **others, header=False),
-        *([as_long(if_long, **others, header=False)] if if_long else []),
-    )
+def _in_doubt(row: list[str], *others: Step) -> InputError:
+    ways = step("if it holds names, use", header=True), step("if it holds data, use", header=False)
+    return InputError(f"the first row ({listing(row)}) may hold column names or data", *ways, *others)
 
 
 def _cells(row: list[str], used: list[int]) -> list[str]:
@@ -125,7 +125,10 @@ def _is_header(row: list[str], below: Rows) -> bool:
     corner, labels, names = row[0], row[1:] or row, [later[0] for later in below]
     seen = {cell.casefold() for cell in {cell for later in below for cell in later[1:] or later}}
     new = [label for label in labels if label.casefold() not in seen and is_text(label)]
-    if 2 * len(new if len(set(new)) == len(new) or not any(map(is_text, seen)) else set(new)) > len(labels):
+    above_numbers = (
+        not any(map(is_text, seen)) and seen.isdisjoint(filter(None, labels)) and any(map(str.isalpha, "".join(new)))
+    )
+    if 2 * len(new if above_numbers else set(new)) + above_numbers > len(labels):
         return True
     if len(row) == 1 or not all(labels) or not below:
         return False

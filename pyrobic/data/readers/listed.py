@@ -9,9 +9,10 @@ import pandas as pd
 
 from pyrobic.data.data import Data
 from pyrobic.data.readers.cells import read_cells, stray_text
-from pyrobic.data.readers.files import listing
+from pyrobic.data.readers.files import listing, mention
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Table, as_names
+from pyrobic.data.source import Source
 from pyrobic.errors import InputError, spell, step
 
 ROLES = ("row", "col", "value", "time", "exposure_col")
@@ -44,11 +45,9 @@ def listed_data(table: Table, options: Options) -> Data:
         unlisted = options.unlisted or "zero"
         data = Data.from_long(lines, "row", "col", value, unlisted=unlisted, exposure=exposure, combine=options.combine)
     kind = "an event log" if options.time else "a long table" if options.value else "an edge list"
-    unused = [f"column{'s' * (len(others) > 1)} {listing([table.header[at] for at in others])}"] * bool(others)
-    names = (f"column {str(name)!r}" for name in (options.row, options.col))
-    return data.replace(
-        source=table.source._make([f"{kind}, in {table.source.layout}", *names, (*table.source.left_out, *unused)])
-    )
+    left_out = table.source.left_out + mention("column", [table.header[at] for at in others])
+    rows, cols = (f"column {str(name)!r}" for name in (options.row, options.col))
+    return data.replace(source=Source(f"{kind}, in {table.source.layout}", rows, cols, left_out))
 
 
 def listed_columns(table: Table, options: Options) -> pd.DataFrame:

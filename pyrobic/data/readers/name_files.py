@@ -17,6 +17,7 @@ from pyrobic.errors import InputError, step
 MARKET = (".mtx", ".mm")
 LISTS = (".tsv", ".txt", ".csv", ".bed", ".mtx_rows", ".mtx_cols")
 ROLES = ("rows?(names)?", "col(umn)?s?(names)?", "barcodes?|cells", "features?|genes?|peaks")
+ANY_ROLE = "|".join(ROLES)
 """The word in a file's name that says what it lists. Its other words must be in the matrix's name too."""
 
 
@@ -24,38 +25,38 @@ def with_names(values: Any, path: Path, options: Options) -> Matrix:
     """Where the files list cells and features, the cells become rows, as in an .h5ad file."""
     given = [file and Path(file).expanduser() for file in (options.row_file, options.col_file)]
     beside = [] if any(given) or options.row_names is False else sorted(filter(Path.is_file, path.parent.iterdir()))
-    lists = sorted(
-        (file for file in beside if extension(file) in LISTS and file != path), key=lambda f: -len(_words(f))
-    )
-    rows, cols, cells, features = (next((f for f in lists if _lists(f, role, path)), None) for role in ROLES)
-    files, maker, turned = [given[0] or rows, given[1] or cols], "", False
-    if not any(files) and (cells or features):
-        files, bustools = [cells, features], bool(features and features.name.endswith((".genes.txt", ".genes.txt.gz")))
-        counts = [(side, _count(file, max(values.shape))) for side, file in enumerate(files) if file]
-        kept, swapped = (sum((n - values.shape[side - turn]) ** 2 for side, n in counts) for turn in (0, 1))
-        turned = swapped < kept or (swapped == kept and not bustools)
-        values, maker = values.T if turned else values, "bustools' " if bustools else "Cell Ranger's " * turned
-    lacking = [size for size, file in zip(values.shape, files, strict=True) if not file]
-    others = [file for file in beside if extension(file) in MARKET and file != path]
-    for file in lists if lacking else ():
-        taken = file in files or any(_lists(file, "|".join(ROLES), other) for other in others)
-        count, headed = _count(file, max(lacking)), _lists(file, "|".join(ROLES), file)
-        if not taken and {count, count - headed} & {*lacking} and not _is_table(file):
+    lists = sorted((file for file in beside if extension(file) in LISTS), key=lambda file: -len(_words(file)))
+    found = [next((file for file in lists if file != path and _lists(file, role, path)), None) for role in ROLES]
+    of_cells = any(found[2:]) and not any(found[:2])
+    files = given if any(given) else found[2:] if of_cells else found[:2]
+    bustools = of_cells and ".genes.txt" in str(files[1])
+    counts = [(side, _count(file, max(values.shape))) for side, file in enumerate(files) if file and of_cells]
+    kept, swapped = (sum((count - values.shape[side - turn]) ** 2 for side, count in counts) for turn in (0, 1))
+    turned = swapped < kept or (of_cells and swapped == kept and not bustools)
+    values, maker = values.T if turned else values, "bustools' " if bustools else "Cell Ranger's " * turned
+    if lacking := [size for size, file in zip(values.shape, files, strict=True) if not file]:
+        matrices = [file for file in beside if extension(file) in MARKET and file != path]
+        _refuse_unused([file for file in lists if file not in (path, *files)], matrices, lacking)
+    rows, cols = (_columns(file, size, options) if file else [] for file, size in zip(files, values.shape, strict=True))
+    if bustools and (symbols := Path(str(files[1]).replace(".genes.txt", ".genes.names.txt"))) in lists:
+        cols.append(_columns(symbols, len(cols[0]), options)[0])
+    names, kinds = _features(*cols) if of_cells and cols else (cols[0] if cols else None, None)
+    row_file, col_file = (file.name if file else "none" for file in files)
+    source = Source(f"{maker}MatrixMarket" + ", transposed" * turned, row_file, col_file)
+    return Matrix(values, source, rows[0] if rows else None, names, kinds=kinds)
+
+
+def _refuse_unused(lists: list[Path], other_matrices: list[Path], sizes: list[int]) -> None:
+    """Raise at a file of a few columns that has a line for each row or column without a name."""
+    for file in (file for file in lists if not any(_lists(file, ANY_ROLE, other) for other in other_matrices)):
+        with open_text(file, "latin-1") as stream:
+            narrow = len(re.split("[,;\t]", stream.readline(9999))) <= 4
+        if narrow and {(count := _count(file, max(sizes))), count - _lists(file, ANY_ROLE, file)} & {*sizes}:
             raise InputError(
                 f"{file.name} beside it looks like a list of names, but would go unused",
                 step("name the lists of the file's rows and of its columns with", row_file=..., col_file=...),
                 step("to read it without names, use", row_names=False),
             )
-    rows, cols = (file and _columns(file, size, options) for file, size in zip(files, values.shape, strict=True))
-    if features and (symbols := Path(str(features).replace(".genes.txt", ".genes.names.txt"))) in set(lists) - {
-        features
-    }:
-        cols = [cols[0], _columns(symbols, len(cols[0]), options)[0]]
-    names, kinds = _features(*cols) if features and features in files else (cols and cols[0], None)
-    source = Source(
-        f"{maker}MatrixMarket" + ", transposed" * turned, *(file.name if file else "none" for file in files)
-    )
-    return Matrix(values, source, rows and rows[0], names, kinds=kinds)
 
 
 def feature_names(ids: list[str], symbols: list[str]) -> list[str]:
@@ -79,18 +80,13 @@ def _words(file: Path) -> set[str]:
 
 def _lists(file: Path, role: str, matrix: Path) -> bool:
     """Whether the file's last word for a role is ``role``, and the matrix has all its other words."""
-    words = [word for word in re.findall("[a-z0-9]+", file.name.lower()) if re.fullmatch("|".join(ROLES), word)]
+    words = [word for word in re.findall("[a-z0-9]+", file.name.lower()) if re.fullmatch(ANY_ROLE, word)]
     return bool(words and re.fullmatch(role, words[-1])) and _words(file) - {words[-1]} <= _words(matrix)
 
 
 def _count(file: Path, most: int) -> int:
     with open_text(file, "latin-1") as stream:
         return sum(1 for line in islice(stream, most + 9) if line.strip())
-
-
-def _is_table(file: Path) -> bool:
-    with open_text(file, "latin-1") as stream:
-        return len(re.split("[,;\t]", stream.readline(9999))) > 4
 
 
 def _columns(file: Path, size: int, options: Options) -> list[list[str]]:

@@ -15,8 +15,8 @@ SAMPLE = 200
 SCALE_POINTS = 11
 """Up to this many distinct numbers are a rating scale, on which no age or identifier would lie."""
 
-SERIAL_ROWS = 5
-"""In fewer rows, data often look like serial numbers by chance."""
+SERIAL_ROWS, SHORT_SERIES = 5, [list(digits) for digits in ("012", "0123", "123", "1234")]
+"""In fewer rows, data often look like serial numbers by chance, so that only plain counting is taken for them."""
 
 
 def has_row_names(table: Table, names: pd.Series) -> bool:
@@ -24,17 +24,16 @@ def has_row_names(table: Table, names: pd.Series) -> bool:
     labels, names = [table.header[at] for at in table.body.columns], names[names != ""]
     if len(labels) == 1:
         return False
-    sample, distinct = (
-        table.body.iloc[:, :SAMPLE].head(50 * SAMPLE // len(labels[:SAMPLE])),
-        pd.Index(names, object).is_unique,
-    )
+    sample = table.body.iloc[:, :SAMPLE].head(50 * SAMPLE // len(labels[:SAMPLE]))
     first, others = names.head(len(sample)), sample.iloc[:, 1:]
     (own, *_), (rest, _, words) = (split_cells(part, table.notation) for part in (first.to_frame(), others))
     own, rest = own[np.isfinite(own)], rest[np.isfinite(rest)]
-    series = table.has_header and in_series(*labels[:2])
+    distinct, series = pd.Index(names, object).is_unique, table.has_header and in_series(*labels[:2])
     if table.layout or (table.has_header and not labels[0]):
         like, named = False, True
-    elif 2 * len(own) < len(first[~first.isin(MISSING)]) or not len(own):
+    elif sample.dtypes.iloc[0] == "category" and not distinct:
+        like, named = True, False
+    elif 2 * sum(map(is_text, first[:SAMPLE])) >= sum(~first[:SAMPLE].isin(MISSING)):
         known = {*map(str.lower, words)}
         known |= {"true", "false", *MISSING_AMONG_NUMBERS} if any(t.kind in "bO" for t in others.dtypes) else set()
         like = first.str.lower().isin(known).mean() > 0.5
@@ -42,6 +41,7 @@ def has_row_names(table: Table, names: pd.Series) -> bool:
     else:
         two_way = table.has_header and is_text(labels[0]) and not any(map(is_text, labels[1:]))
         serial = distinct and is_serial(pd.to_numeric(names, errors="coerce").to_numpy(float), rest)
+        serial |= table.has_header and not series and names[:5].tolist() in SHORT_SERIES
         named = two_way or first.str.fullmatch(r"0\d+").any() or (serial and not series)
         like = not (serial or (named and distinct)) and (series or _on_one_scale(own, rest, distinct))
     if like and (series or not may_be_long(table.body)):
@@ -75,7 +75,8 @@ def may_be_long(body: pd.DataFrame) -> bool:
     codes = [pd.factorize(column)[0] for _, column in pairs.items()]
     (rows, cols), count = (side.max() + 1 for side in codes), len(pairs)
     likely = any((np.diff(side) >= 0).all() for side in codes) or count**2 > 10 * rows * cols
-    return max(rows, cols) < count and likely and len({*body[:99].astype(str).to_numpy().ravel()}) > 2
+    values = {str(cell).strip().removesuffix(".0") for cell in body[:SAMPLE].to_numpy(object).ravel()} - {*MISSING}
+    return max(rows, cols) < count and likely and len(values) > 2
 
 
 def _on_one_scale(own: np.ndarray, rest: np.ndarray, distinct: bool) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyrobic.data.data import Data, as_data
 from pyrobic.data.readers.arrays import chosen, read_biom, read_h5ad, read_hdf5, read_npy, read_npz
-from pyrobic.data.readers.files import MissingFileError, extension, listing, open_bytes, parsing
+from pyrobic.data.readers.files import MissingFileError, extension, listing, mention, open_bytes, parsing
 from pyrobic.data.readers.listed import listed_data
 from pyrobic.data.readers.market import read_market, read_mothur
 from pyrobic.data.readers.name_files import MARKET
@@ -207,7 +207,7 @@ def _as_data(matrix: Matrix, options: Options) -> Data:
         )
         for kind in kinds:
             own, others = np.flatnonzero(np.array(matrix.kinds) == kind), [other for other in kinds if other != kind]
-            left_out = (f"the further tables {listing(others)}",) * bool(others)
+            left_out = mention("the further table", others)
             source = matrix.source._replace(layout=f"{matrix.source.layout}: {kind}", left_out=left_out)
             values = matrix.values[:, own] if others else matrix.values
             part = Matrix(values, source, matrix.rows, [matrix.cols[at] for at in own])

@@ -2,15 +2,16 @@
 
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from pyrobic.data.names import has_names
 from pyrobic.data.readers.delimited import read_delimited
-from pyrobic.data.readers.files import extension, listing, open_text, optional, parsing
+from pyrobic.data.readers.files import extension, listing, mention, open_text, optional, parsing
 from pyrobic.data.readers.heading import find_heading
 from pyrobic.data.readers.notation import Notation, find_notation, tidy
 from pyrobic.data.readers.options import SHEET, TEXT, Options
@@ -30,14 +31,13 @@ def read_table(path: Path, options: Options, layout: Sequence[str], kind: str) -
     """``layout`` lists the options that apply to this ``kind`` of table, besides those of its format."""
     if FOREIGN.fullmatch(suffix := extension(path)):
         raise InputError(f"{suffix} files are not read", step("save it as CSV, Parquet, MatrixMarket or .h5ad"))
-    if suffix in WORKBOOKS:
-        read, own, name = _read_sheet, SHEET, "a workbook"
-    elif suffix in SURVEYS:
-        read, own, name = _read_survey, ("encoding",), f"a file of {SURVEYS[suffix]}"
-    elif suffix in PARQUET or path.is_dir():
-        read, own, name = _read_parquet, (), "Parquet"
-    else:
-        read, own, name = lambda path, _: read_delimited(partial(open_text, path, _.encoding), _), TEXT, "a text file"
+    formats: list[tuple[bool, str, Sequence[str], Callable[[Path, Options], Table]]] = [
+        (suffix in WORKBOOKS, "a workbook", SHEET, _read_sheet),
+        (suffix in SURVEYS, f"a file of {SURVEYS.get(suffix)}", ("encoding",), _read_survey),
+        (suffix in PARQUET or path.is_dir(), "Parquet", (), _read_parquet),
+        (True, "a text file", TEXT, lambda *_: read_delimited(partial(open_text, path, options.encoding), options)),
+    ]
+    _, name, own, read = next(one for one in formats if one[0])
     options.allow([*layout, *own], f"{kind} in {name}")
     with parsing(name):
         return read(path, options)
@@ -51,25 +51,20 @@ def _read_sheet(path: Path, options: Options) -> Table:
         numbered = {str(number): name for number, name in enumerate(sheets, 1)} | {name: name for name in sheets}
         if options.sheet is None and len(sheets) > 1:  # empty sheets and notes are no rivals to the one table
             sheets = [name for name in sheets if (parse(name) != "").any().sum() > 1] or sheets
-        if (
-            sheet := sheets[0] if options.sheet is None and len(sheets) == 1 else numbered.get(str(options.sheet))
-        ) is None:
-            wrong = f"{spell('sheet', options.sheet)} is neither a name nor a number from 1, and " * (
-                options.sheet is not None
-            )
+        sheet = sheets[0] if options.sheet is None and len(sheets) == 1 else numbered.get(str(options.sheet))
+        if sheet is None:
+            wrong = "" if options.sheet is None else f"{spell('sheet', options.sheet)} is neither a name nor a number; "
             raise InputError(f"{wrong}the sheets are {listing(sheets)}", step("choose one, as with", sheet=sheets[0]))
         cells = parse(sheet).iloc[int(options.skip_rows or 0) :]
     filled = cells[(cells != "").any(axis=1)]
     head, tail = ([as_names(row).tolist() for _, row in part.iterrows()] for part in (filled[:40], filled[-6:]))
-    labels, first, layout, left_out = find_heading(head, tail, options)
+    labels, first, layout, left_out = find_heading(head, filled.index, tail, options)
     start = int(filled.index[first - 1]) + 1 if first else int(filled.index[0])
     body = cells.loc[start:].reset_index(drop=True)
-    texts = [
-        cell for column in body[:200].T.to_numpy()[not options.listed :] for cell in column if isinstance(cell, str)
-    ]
+    texts = [cell for cell in body.iloc[:200, int(not options.listed) :].to_numpy().ravel() if isinstance(cell, str)]
     header = labels or [str(at + 1) if (body[at] != "").any() else "" for at in body]
-    others = [f"the sheets {listing([name for name in book.sheet_names if name != sheet])}"] * (len(numbered) > 2)
-    source = Source(f"sheet {sheet!r} of a workbook", left_out=(*left_out, *others))
+    left_out += mention("sheet", [name for name in dict.fromkeys(numbered.values()) if name != sheet])
+    source = Source(f"sheet {sheet!r} of a workbook", left_out=left_out)
     return Table(body.infer_objects(), header, bool(labels), find_notation(texts, ",", options), source, layout, start)
 
 
@@ -116,25 +111,17 @@ def _read_survey(path: Path, options: Options) -> Table:
     read = partial(library.read_dta if program == "Stata" else library.read_sav, path, encoding=options.encoding)
     about = read(metadataonly=True, user_missing=True)[1]
     _check_size(about.number_rows or 1, about.number_columns)
-    body, scales = read()[0], {}  # without user_missing, the library makes the declared missing codes missing
-    body = body.mask(body.isin([*Notation(own_missing=options.missing).codes, *options.missing]))
+    body, own = read()[0], [*Notation(own_missing=options.missing).codes, *options.missing]  # declared codes are NaN
+    body, scales = body.mask(body.isin(own)).infer_objects(), dict[tuple[Any, ...], list[str]]()
     for name, labels in about.variable_value_labels.items():
-        gaps = [
-            *about.missing_ranges.get(name, ()),
-            *({"lo": x, "hi": x} for x in Notation(own_missing=options.missing).codes),
-        ]
-        codes = [code for code in labels if isinstance(code, str) == (body[name].dtype.kind == "O")]
-        codes = [
-            c for c in sorted(codes) if not any(type(c) is type(g["lo"]) and g["lo"] <= c <= g["hi"] for g in gaps)
-        ]
-        scales.setdefault(tuple((code, labels[code]) for code in codes), []).append(name)
-    for scale, names in scales.items():
-        if scale and (body[names].isna() | body[names].isin(list(dict(scale)))).all(axis=None):
-            for name in names:
-                ordered = about.variable_measure.get(name) != "nominal"
-                body[name] = pd.Categorical(
-                    body[name].map(dict(scale)), [*dict.fromkeys(dict(scale).values())], ordered
-                )
+        gaps, text = about.missing_ranges.get(name, ()), about.readstat_variable_types[name] == "string"
+        codes = sorted(code for code in labels if isinstance(code, str) == text and code not in own)
+        scale = tuple((code, labels[code]) for code in codes if not any(g["lo"] <= code <= g["hi"] for g in gaps))
+        scales.setdefault(scale, []).append(name)
+    for labels, names in ((dict(scale), names) for scale, names in scales.items() if scale):
+        for name in names if (body[names].isna() | body[names].isin([*labels])).all(axis=None) else ():
+            ordered = about.variable_measure.get(name) != "nominal"
+            body[name] = pd.Categorical(body[name].map(labels), [*dict.fromkeys(labels.values())], ordered)
     return _typed(body, list(body.columns), options, program)
 
 

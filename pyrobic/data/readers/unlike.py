@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pyrobic.data.readers.files import listing
+from pyrobic.data.readers.files import mention
 from pyrobic.data.readers.naming import SAMPLE, SERIAL_ROWS, is_serial
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
@@ -34,7 +34,7 @@ def refuse_unlike(matrix: Matrix, options: Options) -> None:
         for what, lines in ((what, lines) for what, lines in found.items() if lines):
             names = [side.rows[at] if side.rows else str(at + 1) for at in lines]
             raise InputError(
-                f"there are {what} in {line}{'s' * (len(names) > 1)} {listing(names)}",
+                f"there are {what} in {mention(line, names)[0]}",
                 step("to leave that out, use", **{option: names if len(names) > 1 else names[0]}),
                 *[step("if it names the rows, use", name_col=names[0])]
                 * (line == "column" and len(names) == 1 and "sums" not in what),
@@ -55,7 +55,7 @@ def _summaries(values: np.ndarray) -> list[int]:
     sums = values.sum(0, where=(seen := np.isfinite(values)))
     counts = seen.sum(0)
     for at in [*range(max(len(values) - 3, 2), len(values)), 0]:
-        line, apart, others = values[at], *((slice(at, None), values[:at]) if at else (slice(1), values[1:]))
+        line, apart, others = values[at], slice(at, None if at else 1), values[:at] if at else values[1:]
         total, some = sums - np.nansum(values[apart], 0), np.ma.masked_invalid(others[:SAMPLE])
         mean, busy = total / (counts - seen[apart].sum(0)), seen[at] & ((line != 0) | (total != 0))
         summed = busy & (np.abs(line - total) <= 0.01 * np.abs(total))  # the terms may have been rounded

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.data.readers.cells import declared_orders, read_cells, stray_text
-from pyrobic.data.readers.files import listing
+from pyrobic.data.readers.files import listing, mention
 from pyrobic.data.readers.layouts import Layout
 from pyrobic.data.readers.naming import has_row_names, may_be_long
 from pyrobic.data.readers.notation import has_mark, in_series, tidy
@@ -18,13 +18,13 @@ from pyrobic.errors import InputError, spell, step
 
 
 def wide_matrix(table: Table, options: Options) -> Matrix:
-    layout, header, left_out = table.layout or Layout("", ""), table.header, list(table.source.left_out)
+    layout, header, left_out = table.layout or Layout("", ""), table.header, table.source.left_out
     if layout.length not in (0, len(table.body)):
         raise InputError(f"it claims {layout.length:,} rows but has {len(table.body):,}", step("download it again"))
     body, at, names, dropped = _columns(table, layout, options)
-    left_out += [f"column{'s' * (len(dropped) > 1)} {listing(dropped)}"] * bool(dropped)
+    left_out += mention("column", dropped)
     body, names, dropped = _rows(body, names, layout, options)
-    left_out += [f"row{'s' * (len(dropped) > 1)} {listing(dropped)}"] * bool(dropped)
+    left_out += mention("row", dropped)
     if body.empty:
         raise InputError("it holds names but no data", step("if its first column is data, use", row_names=False))
     cols = [header[place] for place in body.columns]
@@ -40,7 +40,7 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
         layout=", in ".join(filter(None, (layout.name, table.source.layout))),
         row_names="none" if at is None else f"column {header[at]!r}" if header[at] else "the column without a label",
         col_names="the header" if table.has_header else "none",
-        left_out=tuple(left_out),
+        left_out=left_out,
     )
     rows = None if names is None else names.tolist()
     matrix = Matrix(values, source, rows, cols, levels, declared_orders(body, table.notation))

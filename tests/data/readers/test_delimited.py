@@ -157,7 +157,7 @@ AMBIGUOUS = [
     ("name,x,y\na,1,3\nb,4,5\n,5,8\n", "row 3 .* no name", {"drop_rows": [""]}, [[1, 3], [4, 5]]),
     ("x,y\nann,1,\nbo,0,\n", "one field short", {"name_col": "x"}, [[1], [0]]),
     ("x,y\nann,1,\nbo,0,\n", "one field short", {"name_col": ""}, [[1, NAN], [0, NAN]]),
-    ("name,,y\na,1,3\nb,4,5\n", "no name in the header", {"drop_cols": ""}, [[3], [5]]),
+    ("name,,y,z\na,1,3,0\nb,4,5,1\n", "no name", {"drop_cols": ""}, [[3, 0], [5, 1]]),
     ("q1,q2\n1,3\n4,5\n5,8\n", "sums or means", {"drop_rows": "3"}, [[1, 3], [4, 5]]),
     ("name,x,y\na,1,3\nb,4,5\nc,5,8\n", "sums or means", {"keep_all": True}, [[1, 3], [4, 5], [5, 8]]),
     ("name,x,y\nz,5,8\na,1,3\nb,4,5\n", "sums or means", {"drop_rows": "z"}, [[1, 3], [4, 5]]),
@@ -323,7 +323,7 @@ def test_a_second_header_above_words_is_not_fitted(read_text):
 
 
 def test_each_step_adds_to_the_lists_that_were_given(read_text):
-    text, options = "name,x,y\na,1,-\nb,4,5\nc,x,2\nd,2,2\nTotal,7,9\nMean,2.33,3\n", {}
+    text, options = "name,x,y\na,1,-\nb,4,5\nc,n.d.,2\nd,2,2\nTotal,7,9\nMean,2.33,3\n", {}
     for _ in range(4):
         with pytest.raises(InputError) as caught:
             read_text(text, **options)
@@ -337,5 +337,5 @@ def test_data_show_what_was_read(read_text):
         "  layout:       text separated by ';' with decimal commas",
         "  row names:    the header",
         "  column names: column 'name'",
-        "  left out:     above the table, 'Scores'; column 'b'",
+        "  left out:     the top line 'Scores'; column 'b'",
     ]
