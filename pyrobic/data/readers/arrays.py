@@ -1,6 +1,5 @@
 """Matrices in binary files: NumPy's, SciPy's, AnnData, Cell Ranger's HDF5 and BIOM. Pickles are never loaded."""
 
-import io
 import json
 import math
 import warnings
@@ -11,13 +10,13 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from pyrobic.data.readers.files import COMPRESSIONS, listing, mention, open_bytes, optional
+from pyrobic.data.readers.files import COMPRESSIONS, listing, mention, optional, unpacked
 from pyrobic.data.readers.name_files import feature_names
-from pyrobic.data.readers.options import Options
+from pyrobic.data.readers.options import MATRIX, Options
 from pyrobic.data.readers.table import Matrix
 from pyrobic.data.source import Source
 from pyrobic.errors import InputError, step
-from pyrobic.limits import check_shape, check_stored, check_unpacked
+from pyrobic.limits import check_shape, check_stored
 from pyrobic.randomness import GLOBAL_STATE
 
 
@@ -67,6 +66,7 @@ def read_hdf5(path: Path, options: Options) -> Matrix:
     """BIOM 2, or Cell Ranger's matrix. Before its version 3, that had a group for each genome."""
     with _open_hdf5(path) as file:
         if "observation/matrix" in file:
+            options.allow((*MATRIX, "unlisted"), "BIOM")
             return _from_biom(optional("biom", "biology").Table.from_hdf5(file))
         if not (groups := [name for name in file if f"{name}/barcodes" in file and f"{name}/indptr" in file]):
             raise InputError("it is HDF5, but not a matrix of Cell Ranger or BIOM", step("save it as .h5ad"))
@@ -81,20 +81,12 @@ def read_hdf5(path: Path, options: Options) -> Matrix:
 
 def read_biom(path: Path, options: Options) -> Matrix:
     unused = {"matrix_element_type": "float", "type": None, "generated_by": None, "date": None}
-    return _from_biom(optional("biom", "biology").Table.from_json(json.load(_unpacked(path)) | unused))
+    return _from_biom(optional("biom", "biology").Table.from_json(json.load(unpacked(path)) | unused))
 
 
 def _from_biom(table: Any) -> Matrix:
     source = Source("BIOM", "its observations", "its samples")
     return Matrix(_checked(table.matrix_data), source, table.ids("observation").tolist(), table.ids("sample").tolist())
-
-
-def _unpacked(path: Path) -> io.BytesIO:
-    with open_bytes(path) as stream:
-        while stream.read(1 << 20):
-            check_unpacked(stream.tell())
-        stream.seek(0)
-        return io.BytesIO(stream.read())
 
 
 def _open_hdf5(path: Path) -> Any:
@@ -105,7 +97,7 @@ def _open_hdf5(path: Path) -> Any:
         if len(shape := node.attrs.get("shape", node.attrs.get("h5sparse_shape", ()))) == 2 and min(shape):
             check_shape(tuple(map(int, shape)))
 
-    file = optional("h5py", "biology").File(_unpacked(path) if path.suffix.lower() in COMPRESSIONS else path, "r")
+    file = optional("h5py", "biology").File(unpacked(path) if path.suffix.lower() in COMPRESSIONS else path, "r")
     file.visititems(check)
     return file
 

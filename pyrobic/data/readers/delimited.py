@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -13,6 +12,7 @@ import pandas as pd
 
 from pyrobic.data.readers.files import mention
 from pyrobic.data.readers.heading import MARKS, Rows, find_heading, is_comment, used_columns, usual_width
+from pyrobic.data.readers.layouts import matches
 from pyrobic.data.readers.notation import find_notation, in_series, is_text, tidy
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Table, places
@@ -187,7 +187,8 @@ def _check_widths(lines: Iterable[str], above: int, separator: str, least: int, 
             comments.append(line)
         elif (len(fields) < least and any(map(str.strip, fields))) or any(map(str.strip, fields[width:])):
             raise InputError(
-                f"line {number} ({line.strip()[:40]!r}) has {len(fields)} fields where the table has {width}",
+                f"line {number} ({line.strip()[:40]!r}) has {len(fields)} field{'s' * (len(fields) > 1)} "
+                f"where the table has {width}",
                 *[step("leave it out with", skip_rows=number)] * (number == above + 1),
                 step(f"correct it, or if {separator!r} is not the separator, give", separator=...),
             )
@@ -223,5 +224,5 @@ def _name_columns(header: list[str], used: list[int], rows: Rows, options: Optio
     if given := [name for name in (options.row, options.col, options.name_col) if name is not None]:
         return [at for name in given for at in places(header, name)]
     dropped = {at for name in options.drop_cols for at in places(header, name)}
-    first = [at for at in used if at not in dropped and re.fullmatch(layout.names if layout else ".*", header[at])][:1]
+    first = [at for at in used if at not in dropped and matches(layout.names if layout else ".*", header[at])][:1]
     return [] if options.row_names is False else first

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from pyrobic.errors import InputError, step
+from pyrobic.limits import check_unpacked
 
 SHOWN = 8
 """Names listed in a message."""
@@ -40,6 +41,15 @@ def open_bytes(path: Path) -> Any:
 
 def open_text(path: Path, encoding: str | None) -> TextIO:
     return io.TextIOWrapper(open_bytes(path), encoding or "utf-8-sig")
+
+
+def unpacked(path: Path) -> io.BytesIO:
+    """A file in memory, once it is known to fit."""
+    with open_bytes(path) as stream:
+        while stream.read(1 << 20):
+            check_unpacked(stream.tell())
+        stream.seek(0)
+        return io.BytesIO(stream.read())
 
 
 def extension(path: Path) -> str:

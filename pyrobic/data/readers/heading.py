@@ -45,7 +45,7 @@ def find_heading(rows: Rows, above: Sequence[int], tail: Rows, options: Options)
     """What lies above the data, from the first rows, the lines ``above`` each, and the last rows. Raises in doubt."""
     width, has_header = usual_width(rows), options.header is not False
     layout, at = (None, 0) if options.listed else find_layout(rows, tail)
-    if layout is None or layout.at_end:
+    if layout is None or layout.anywhere:
         marked = takewhile(lambda row: row[0].startswith(MARKS), rows)
         at = max((count for count, row in enumerate(marked, 1) if is_comment(row, width)), default=0)
         if options.listed:
@@ -56,7 +56,8 @@ def find_heading(rows: Rows, above: Sequence[int], tail: Rows, options: Options)
     below = layout.below if layout else 0
     if at + has_header >= len(rows):
         raise InputError("it has no rows of data", step("if its one row is data, use", header=False))
-    left_out = mention("the top line", [" ".join(row).strip()[:30] for row in rows[:at]])
+    left_out: tuple[str, ...] = (f"the lines up to line {options.skip_rows}",) if options.skip_rows else ()
+    left_out += mention("the top line", [" ".join(row).strip()[:30] for row in rows[:at]])
     left_out += (f"{below} more row{'s' * (below > 1)} of the header",) * bool(below)
     return Heading(unescaped(rows[at]) if has_header else None, at + has_header + below, layout, left_out)
 
@@ -125,9 +126,9 @@ def _is_header(row: list[str], below: Rows) -> bool:
     corner, labels, names = row[0], row[1:] or row, [later[0] for later in below]
     seen = {cell.casefold() for cell in {cell for later in below for cell in later[1:] or later}}
     new = [label for label in labels if label.casefold() not in seen and is_text(label)]
-    above_numbers = (
-        not any(map(is_text, seen)) and seen.isdisjoint(filter(None, labels)) and any(map(str.isalpha, "".join(new)))
-    )
+    texts = [is_text(cell) for later in below[:9] for cell in (later[1:] or later)[:99]]
+    above_numbers = 4 * sum(texts) <= len(texts) and seen.isdisjoint(filter(None, labels))
+    above_numbers &= any(map(str.isalpha, "".join(new)))
     if 2 * len(new if above_numbers else set(new)) + above_numbers > len(labels):
         return True
     if len(row) == 1 or not all(labels) or not below:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Layout(NamedTuple):
-    """``signature``, ``names``, ``cols`` and ``rows`` are regular expressions."""
+    """``signature``, ``names``, ``cols`` and ``rows`` are regular expressions, in any letter case."""
 
     name: str
     signature: str  # from the start of the header, or of a line above it with the group ``above``; a tab ends a field
@@ -15,14 +15,15 @@ class Layout(NamedTuple):
     below: int = 0  # further rows of the header; a group of this name in the signature overrides it
     beside: int = 0  # columns of annotations after the names; likewise
     length: int = 0  # the number of rows that the file claims; likewise
-    at_end: bool = False  # whether the signature may lie in the last rows, and so says nothing of a header
+    anywhere: bool = False  # whether the signature may lie in any of the first and last rows, and so marks no header
 
 
 OWN_CORNER = "pyrobic_name"
 """Heads the names of a matrix that pyrobic writes, if the rule for any table would not find them."""
 
 _QUALTRICS = (
-    r"(Start|End|Recorded)Date|Status|IPAddress|Progress|Duration \(in seconds\)|Finished|ExternalReference|Q_[A-Z]\w+|"
+    r"(Start|End|Recorded)Date|Status|IPAddress|Progress|Duration \(in seconds\)|Finished|ExternalReference|"
+    r"Q_Recaptcha.*|"
     r"Recipient(LastName|FirstName|Email)|Location(Latitude|Longitude)|DistributionChannel|UserLanguage"
 )
 _POSITION = "Chr|Start|End|Strand|Length"
@@ -31,26 +32,30 @@ LAYOUTS = (
     Layout("Qualtrics", r'.*\n.*\n\{"ImportId":', "ResponseId", _QUALTRICS, below=2),
     Layout("Qualtrics", r"StartDate\tEndDate\t.*\nStart Date\tEnd Date\t", "ResponseId", _QUALTRICS, below=1),
     Layout("featureCounts", rf"Geneid\t({_POSITION})\t", cols=_POSITION),
-    Layout("HTSeq", r"__(no_feature|ambiguous|alignment_not_unique)\t", rows=r"__\w+", at_end=True),
-    Layout("STAR", r"N_unmapped\t", rows="N_(unmapped|multimapping|noFeature|ambiguous)", at_end=True),
+    Layout("HTSeq", r"__(no_feature|ambiguous|alignment_not_unique)\t", rows=r"__\w+", anywhere=True),
+    Layout("STAR", r"N_unmapped\t", rows="N_(unmapped|multimapping|noFeature|ambiguous)", anywhere=True),
     Layout("kallisto", r"target_id\tlength\teff_length\test_counts\ttpm", cols="length|eff_length|tpm"),
     Layout("salmon", r"Name\tLength\tEffectiveLength\tTPM\tNumReads", cols="Length|EffectiveLength|TPM"),
     Layout("GEO series matrix", r"(?P<above>!series_matrix_table_begin.*\n)", rows="!series_matrix_table_end"),
     Layout("GCT", r"(?P<above>#1\.2\t*\n(?P<length>\d+)\t\d+\t*\n)", beside=1),
     Layout("GCT", r"(?P<above>#1\.3\t*\n(?P<length>\d+)\t\d+\t(?P<beside>\d+)\t(?P<below>\d+)\t*\n)"),
-    Layout("QIIME", r"#OTU ?ID\t", cols="(?i)taxonomy|Consensus ?Lineage"),
+    Layout("QIIME", r"#OTU ?ID\t", cols="taxonomy|Consensus ?Lineage"),
     Layout("mothur shared", r"label\tGroup\tnum(Otus|ASVs)\t", "Group", "label|numOtus|numASVs"),
     Layout("mothur count table", r"Representative_Sequence\ttotal\t", cols="total"),
-    Layout("Web of Life", r'(.*\n(?=Abundance"\t)|.*\tAbundance"\t)', cols='[^"]+"', rows='[^"]+"'),
+    Layout("Web of Life", r'(.*\t)?Abundance"\s', cols='[^"]+"', rows='[^"]+"', anywhere=True),
     Layout("pyrobic", rf"({OWN_CORNER}|name(\ttable)?\tclass\tprobability)\t"),
 )
+
+
+def matches(pattern: str, text: str) -> bool:
+    return bool(pattern and re.fullmatch(pattern, text, re.IGNORECASE))
 
 
 def find_layout(head: list[list[str]], tail: list[list[str]]) -> tuple[Layout | None, int]:
     """The layout whose signature these first and last rows bear, and the place of its header among the first."""
     first, last = ("".join("\t".join(row).replace("\n", " ") + "\n" for row in rows) for rows in (head, tail))
     for layout in LAYOUTS:
-        if found := re.search(f"^{layout.signature}", first + last * layout.at_end, re.MULTILINE):
+        if found := re.search(f"^{layout.signature}", first + last * layout.anywhere, re.MULTILINE | re.IGNORECASE):
             counts = {name: int(count) for name, count in found.groupdict().items() if name != "above"}
             at = first.count("\n", 0, found.start()) + found.groupdict().get("above", "").count("\n")
             return layout._replace(**counts), at  # type: ignore[arg-type]

@@ -8,12 +8,12 @@ import pandas as pd
 import scipy.io
 import scipy.sparse as sp
 
-from pyrobic.data.readers.files import open_text
+from pyrobic.data.readers.files import unpacked
 from pyrobic.data.readers.name_files import with_names
 from pyrobic.data.readers.options import Options
 from pyrobic.data.readers.table import Matrix
 from pyrobic.data.source import Source
-from pyrobic.errors import InputError, step
+from pyrobic.errors import InputError, spell, step
 from pyrobic.limits import check_shape, check_stored
 
 MOST_COMPRESSION = 1_000
@@ -34,6 +34,8 @@ def read_market(path: Path, options: Options) -> Matrix:
 
 def _without_repeats(entries: sp.coo_array, combine: str | None) -> Any:
     summed, add = entries.tocsr(), step("repeats can only be added up, with", combine="sum")
+    if combine not in (None, "sum"):
+        raise InputError(f"{spell('combine', combine)} does not apply to MatrixMarket", add)
     if summed.nnz < entries.nnz and combine != "sum":
         at = pd.Index(entries.row.astype(np.int64) * entries.shape[1] + entries.col).duplicated().argmax()
         raise InputError(f"the entry ({entries.row[at] + 1}, {entries.col[at] + 1}) is repeated", add)
@@ -42,10 +44,8 @@ def _without_repeats(entries: sp.coo_array, combine: str | None) -> Any:
 
 def read_mothur(path: Path, options: Options) -> Matrix:
     """Below the header, each line has a name, a total, and a pair "sample's number,count" for each count above 0."""
-    with open_text(path, options.encoding) as stream:
-        (_, _, *samples), *lines = (
-            line.split(None, 2 if at > 2 else -1) for at, line in enumerate(stream) if at > 1 and line.strip()
-        )
+    _, _, header, *rest = unpacked(path).read().decode(options.encoding or "utf-8").splitlines()
+    samples, lines = header.split()[2:], [line.split(None, 2) for line in rest if line.strip()]
     pairs = [np.array(line[2].replace(",", " ").split() if line[2:] else [], np.int64).reshape(-1, 2) for line in lines]
     rows, (cols, counts) = np.repeat(np.arange(len(pairs)), [*map(len, pairs)]), np.concatenate(pairs).T
     values = sp.coo_array((counts, (rows, cols - 1)), (len(lines), len(samples)))

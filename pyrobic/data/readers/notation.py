@@ -3,9 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -84,17 +85,18 @@ def has_mark(cell: str) -> bool:
     return _MARKED.fullmatch(cell) is not None
 
 
-def find_notation(cells: Iterable[str], separator: str, options: Options) -> Notation:
+def find_notation(cells: Collection[str], separator: str, options: Options) -> Notation:
     """The notation that a sample of cells shows. Raises if 1,234 could be either of two numbers."""
     if options.decimal is not None:
         return Notation(options.decimal, True, options.missing)
-    doubtful = None
-    for cell in filter(has_mark, map(_plain, cells)):
+    doubtful, marked = None, list(filter(has_mark, map(_plain, islice(cells, 9999))))
+    among_whole = separator == "\t" and 2 < len(marked) < min(len(cells), 9999) / 2
+    for cell in marked:
         last = max(".,", key=cell.rfind)
         if not _THOUSANDS_OR_DECIMAL.fullmatch(cell):
             if cell.count(last) == 1:
                 return Notation(last, True, options.missing)
-        elif last == "," or separator == ";":
+        elif last == "," or separator == ";" or among_whole:
             doubtful = doubtful or cell
     if doubtful:
         steps = (step(f"if it is {Notation(mark, True).meaning(doubtful):g}, use", decimal=mark) for mark in ".,")

@@ -128,11 +128,12 @@ def read(
             data = listed_data(read_table(file, options, *kind), options)
         else:
             data = _as_data(_read_matrix(file, options), options)
-    data = data.replace(cells=data.cells.recode(np.round)) if rounded and data.levels is None else data
+        if rounded:
+            data = data.replace(cells=data.as_numbers("rounding needs numbers", {}).cells.recode(np.round))
     if not isinstance(exposure, str | os.PathLike):
         return as_data(data, exposure)
     shared = SHARED_WITH_EXPOSURE if extension(Path(exposure)) == extension(file) else ()
-    own = Options(keep_all=matrix_format(Path(exposure)) is None, **{name: getattr(options, name) for name in shared})
+    own = Options(keep_all=True, **{name: getattr(options, name) for name in shared})
     with reading(exposure, own, shared) as other:
         return as_data(data, _facing(_read_matrix(other, own), own, data))
 

@@ -97,6 +97,7 @@ def _read_parquet(path: Path, options: Options) -> Table:
         raise InputError("its Parquet files have different columns", step("name one of the files"))
     _check_size(parts.count_rows(), len(parts.schema))
     body = parts.to_table().to_pandas()
+    body = body.astype({field.name: str for field in parts.schema if field.type.num_fields and field.name in body})
     header = [tidy(str(label)) for label in body.columns]
     if has_names(body.index):
         header = [*([str(name or "") for name in body.index.names] if options.listed else [""]), *header]

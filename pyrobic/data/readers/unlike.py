@@ -19,16 +19,23 @@ ALIKE = 0.4
 """Columns whose sizes spread over more powers of ten than this have units of their own, and none stands out."""
 
 
-def refuse_unlike(matrix: Matrix, options: Options) -> None:
+def refuse_unlike(matrix: Matrix, options: Options, documented: bool) -> None:
+    """In a ``documented`` layout, only a sum or a mean that somebody added can be out of place."""
     for side, line, option in ((matrix, "row", "drop_rows"), (matrix.transposed(), "column", "drop_cols")):
         cells = side.values[:, :: side.values.shape[1] // SAMPLE + 1]
         numbers = cells if side.levels is None else _numbers(cells, side.levels)
         found = {"sums or means of the others": _summaries(numbers)}
-        if side.levels is None and not options.text_levels:  # mixed columns have units of their own
+        if side.levels is None and not (documented or options.text_levels):  # mixed columns have units of their own
             found["far larger numbers than the others"] = _far_larger(numbers, line == "column")
-        if line == "column" and options.row_names is None:
+        if line == "column" and options.row_names is None and not documented:
             found["serial numbers or names"] = _identifiers(side.values, side.levels is None, options.text_levels)
-        if line == "row" and side.levels is not None and min(cells.shape) > 2 and len(cells) >= SERIAL_ROWS:
+        if (
+            line == "row"
+            and not documented
+            and side.levels is not None
+            and min(cells.shape) > 2
+            and len(cells) >= SERIAL_ROWS
+        ):
             own = np.isfinite(cells[0]).all() and not np.isin(cells[0], cells[1:SAMPLE]).any()
             found["words of its own, as a header does"] = [0] * bool(own and np.isin(cells[-1], cells[:-1]).any())
         for what, lines in ((what, lines) for what, lines in found.items() if lines):
@@ -71,7 +78,7 @@ def _summaries(values: np.ndarray) -> list[int]:
     return []
 
 
-def _far_larger(values: np.ndarray, may_have_units: bool) -> list[int]:
+def _far_larger(values: np.ndarray, are_columns: bool) -> list[int]:
     """One line, or a few neighbours, whose median is far above that of every other line and of their nonzero cells."""
     sizes = np.abs(values)
     sizes[~np.isfinite(sizes)] = 0
@@ -83,7 +90,8 @@ def _far_larger(values: np.ndarray, may_have_units: bool) -> list[int]:
         above = np.median(own[-1]) >= FAR * usual and (own.min(0) > rest.max(0)).mean() >= MOST
         if above and np.ptp(top[:count]) < count:
             spread = np.log10([np.median(line[line > 0]) for line in rest if line.any()]).std()
-            return [] if may_have_units and spread > ALIKE else sorted(top[:count].tolist())
+            at_an_end = top[:count].min() == 0 or top[:count].max() == len(values) - 1  # elsewhere, an abundant gene
+            return sorted(top[:count].tolist()) if (spread <= ALIKE if are_columns else at_an_end) else []
     return []
 
 

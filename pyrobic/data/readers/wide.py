@@ -1,6 +1,5 @@
 """Tables that are laid out as the matrix itself."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from pyrobic.data.readers.cells import declared_orders, read_cells, stray_text
 from pyrobic.data.readers.files import listing, mention
-from pyrobic.data.readers.layouts import Layout
+from pyrobic.data.readers.layouts import Layout, matches
 from pyrobic.data.readers.naming import has_row_names, may_be_long
 from pyrobic.data.readers.notation import has_mark, in_series, tidy
 from pyrobic.data.readers.options import Options
@@ -44,11 +43,17 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
     )
     rows = None if names is None else names.tolist()
     matrix = Matrix(values, source, rows, cols, levels, declared_orders(body, table.notation))
-    if not options.keep_all and (table.layout is None or layout.at_end):
-        numbered = options.row_names is None and rows and rows[0].isdigit() and not in_series(*(cols * 2)[:2])
+    if not options.keep_all and layout.name != "pyrobic":
+        numbered = (
+            options.row_names is None
+            and not table.layout
+            and rows
+            and rows[0].isdigit()
+            and not in_series(*(cols * 2)[:2])
+        )
         if numbered and may_be_long(body):
             raise InputError("it may be a long table", as_long(cols), step("if it is a matrix, use", row_names=True))
-        refuse_unlike(matrix, options)
+        refuse_unlike(matrix, options, documented=table.layout is not None and not layout.anywhere)
     return matrix if table.has_header else matrix._replace(cols=None)
 
 
@@ -60,11 +65,12 @@ def _columns(
     empty = {at for at, label in enumerate(header) if not label and _blank(body[[at]]).all()}
     unnamed = {at for at, label in enumerate(header) if not label and "" in options.drop_cols and at}
     dropped = {table.position(name, "drop_cols") for name in options.drop_cols if name or not unnamed} | unnamed
-    dropped |= {at for at, label in enumerate(header) if label and re.fullmatch(layout.cols, label)}
+    dropped |= {at for at, label in enumerate(header) if matches(layout.cols, label)}
     dropped |= {*range(1, layout.beside + 1)}
     kept = [at for at in range(len(header)) if at not in dropped and at not in empty]
-    at = next((at for at in kept if re.fullmatch(layout.names, header[at])), None)
-    at = None if options.row_names is False else kept[0] if options.row_names and at is None and kept else at
+    at = next((at for at in kept if matches(layout.names, header[at])), None)
+    table = table._replace(layout=None) if at is None else table  # then the rule for any table applies
+    at = None if options.row_names is False or not kept else kept[0] if at is None else at
     if options.name_col is not None:
         at = table.position(options.name_col, "name_col")
         if options.row_names is False or options.name_col in options.drop_cols:
@@ -92,7 +98,7 @@ def _rows(
     assert known is not None
     if unknown := dropped and sorted(set(dropped) - set(known)):
         raise InputError(f"{spell('drop_rows', unknown[0])} is not the name of a row", step("correct it"))
-    dropped += list(filter(re.compile(layout.rows).fullmatch, known)) if layout.rows else []
+    dropped += [name for name in known if matches(layout.rows, name)] if layout.rows else []
     if names is None:
         return (body[~known.isin(dropped)] if dropped else body), None, dropped
     if (unnamed := names == "").any() and "" not in dropped and not (blank := _blank(body[unnamed])).all():

@@ -164,6 +164,12 @@ AMBIGUOUS = [
     ("name,x,y\na,1,3\nb,4,6\nz,2.5,4.5\n", "sums or means", {"drop_rows": "z"}, [[1, 3], [4, 6]]),
     ("name,x,y\nz,88,41\na,1,3\nb,4,0\n", "far larger", {"drop_rows": "z"}, [[1, 3], [4, 0]]),
     ("name,z,x,y\na,3585,30,3\nb,1994,5,23\n", "far larger", {"drop_cols": "z"}, [[30, 3], [5, 23]]),
+    (
+        "n\tx\ty\na\t1.200\t3\nb\t4\t2.500\nc\t3.100\t6\nd\t7\t8\n",
+        "thousands",
+        {"decimal": ","},
+        [[1200, 3], [4, 2500], [3100, 6], [7, 8]],
+    ),
     ("name,x\né,1\nb,2\n".encode("cp1252"), "encoding='cp1252'", {"encoding": "cp1252"}, [[1], [2]]),
     ("name\tx\na\t1\nb\t2\n".encode("utf-16"), "encoding='utf-16'", {"encoding": "utf-16"}, [[1], [2]]),
 ]

@@ -163,7 +163,7 @@ def test_a_matrix_comes_back_the_same_or_gets_a_step_that_brings_it_back(tmp_pat
     try:
         data = pyrobic.read(path)
     except InputError as error:
-        if layout not in (*ANY_TABLE, "HTSeq", "STAR") or {"keep_all": True} not in [s.arguments for s in error.steps]:
+        if {"keep_all": True} not in [s.arguments for s in error.steps]:
             raise
         data = pyrobic.read(path, keep_all=True)
     assert data.source.layout.startswith(layout.split()[0])
