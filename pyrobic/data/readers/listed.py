@@ -19,9 +19,8 @@ ROLES = ("row", "col", "value", "time", "exposure_col")
 
 
 def listed_data(table: Table, options: Options) -> Data:
-    options.require(
-        ("row", "col", *["window"] * bool(options.time)), "an event log" if options.time else "a long table"
-    )
+    kind = "an event log" if options.time else "an edge list" if options.value is None else "a long table"
+    options.require(("row", "col", *["window"] * bool(options.time)), kind)
     lines, used = listed_columns(table, options), {*_positions(table, options).values()}
     others = [at for at, label in enumerate(table.header) if label and at not in used]
     if options.time is not None:
@@ -31,11 +30,8 @@ def listed_data(table: Table, options: Options) -> Data:
         dropped = {table.position(name, "drop_cols") for name in options.drop_cols}
         numbers = [table.header[at] for at in others if table.body[at].dtype.kind in "iuf" and at not in dropped]
         if options.value is None and numbers:
-            steps = (
-                step("for the values, use", value=numbers[0]),
-                step("to count each line as 1, use", drop_cols=numbers),
-            )
-            raise InputError(f"the numbers under {listing(numbers)} would go unused", *steps)
+            ways = step("for the values, use", value=numbers[0]), step("for edges alone, use", drop_cols=numbers)
+            raise InputError(f"the numbers under {listing(numbers)} would go unused", *ways)
         if options.value is not None and options.unlisted is None:
             steps = step("if they are 0, use", unlisted="zero"), step("if they are unknown, use", unlisted="missing")
             raise InputError("a long table does not say what the pairs are that it lacks", *steps)
@@ -44,7 +40,6 @@ def listed_data(table: Table, options: Options) -> Data:
         value, exposure = (role if role in lines else None for role in ("value", "exposure_col"))
         unlisted = options.unlisted or "zero"
         data = Data.from_long(lines, "row", "col", value, unlisted=unlisted, exposure=exposure, combine=options.combine)
-    kind = "an event log" if options.time else "a long table" if options.value else "an edge list"
     left_out = table.source.left_out + mention("column", [table.header[at] for at in others])
     rows, cols = (f"column {str(name)!r}" for name in (options.row, options.col))
     return data.replace(source=Source(f"{kind}, in {table.source.layout}", rows, cols, left_out))

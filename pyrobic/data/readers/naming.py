@@ -22,7 +22,7 @@ SERIAL_ROWS, SHORT_SERIES = 5, [list(digits) for digits in ("012", "0123", "123"
 def has_row_names(table: Table, names: pd.Series) -> bool:
     """Whether the first column, whose cells are ``names``, holds names. Raises where that is in doubt."""
     labels, names = [table.header[at] for at in table.body.columns], names[names != ""]
-    if len(labels) == 1:
+    if len(labels) == 1 or names.empty:
         return False
     sample = table.body.iloc[:, :SAMPLE].head(50 * SAMPLE // len(labels[:SAMPLE]))
     first, others = names.head(len(sample)), sample.iloc[:, 1:]

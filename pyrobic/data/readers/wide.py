@@ -32,9 +32,8 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
         raise InputError(problem, step("name it, or leave it out with", drop_cols=""))
     typed = all(dtype.kind != "O" or dtype == "category" for dtype in body.dtypes)
     mixed = options.text_levels or typed or layout.name == "pyrobic"
-    values, levels = read_cells(
-        body, table.notation, None if mixed else partial(_text_among_numbers, body, names, cols)
-    )
+    complaint = None if mixed else partial(_text_among_numbers, body, names, cols)
+    values, levels = read_cells(body, table.notation, complaint)
     source = table.source._replace(
         layout=", in ".join(filter(None, (layout.name, table.source.layout))),
         row_names="none" if at is None else f"column {header[at]!r}" if header[at] else "the column without a label",
@@ -44,14 +43,8 @@ def wide_matrix(table: Table, options: Options) -> Matrix:
     rows = None if names is None else names.tolist()
     matrix = Matrix(values, source, rows, cols, levels, declared_orders(body, table.notation))
     if not options.keep_all and layout.name != "pyrobic":
-        numbered = (
-            options.row_names is None
-            and not table.layout
-            and rows
-            and rows[0].isdigit()
-            and not in_series(*(cols * 2)[:2])
-        )
-        if numbered and may_be_long(body):
+        numbered = options.row_names is None and rows and rows[0].isdigit() and not in_series(*(cols * 2)[:2])
+        if numbered and not table.layout and may_be_long(body):
             raise InputError("it may be a long table", as_long(cols), step("if it is a matrix, use", row_names=True))
         refuse_unlike(matrix, options, documented=table.layout is not None and not layout.anywhere)
     return matrix if table.has_header else matrix._replace(cols=None)
@@ -89,18 +82,15 @@ def _rows(
     body: pd.DataFrame, names: pd.Series | None, layout: Layout, options: Options
 ) -> tuple[pd.DataFrame, pd.Series | None, list[str]]:
     """The rows of data, their names, and the names of those left out. Rows without names count from 1."""
-    dropped, known = [tidy(name) for name in options.drop_rows], names
-    if names is None:
-        end = len(body)  # rows without names are known by their position, so only those at the end can go
-        while end and _blank(body.iloc[end - 1 : end]).all():
-            end -= 1
-        body, known = body.iloc[:end], pd.Series(range(1, end + 1) if dropped else (), dtype=object).map(str)
-    assert known is not None
+    dropped, end = [tidy(name) for name in options.drop_rows], len(body)
+    while names is None and end and _blank(body.iloc[end - 1 : end]).all():  # other blank rows keep their position
+        end -= 1
+    known = pd.Series([*map(str, range(1, end + 1) if dropped else ())], dtype=object) if names is None else names
     if unknown := dropped and sorted(set(dropped) - set(known)):
         raise InputError(f"{spell('drop_rows', unknown[0])} is not the name of a row", step("correct it"))
     dropped += [name for name in known if matches(layout.rows, name)] if layout.rows else []
     if names is None:
-        return (body[~known.isin(dropped)] if dropped else body), None, dropped
+        return body[:end][~known.isin(dropped)] if dropped else body[:end], None, dropped
     if (unnamed := names == "").any() and "" not in dropped and not (blank := _blank(body[unnamed])).all():
         problem = f"row {blank.idxmin() + 1} of the data has values but no name"
         raise InputError(problem, step("name it, or leave it out with", drop_rows=""))
