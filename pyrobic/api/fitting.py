@@ -13,17 +13,20 @@ import torch
 from pyrobic.api.arguments import make_recipe
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
-from pyrobic.api.starts import with_each_of
-from pyrobic.inference.driver import infer, too_narrow
+from pyrobic.api.starts import with_each_of, with_shared_of
+from pyrobic.inference.driver import infer, learn, too_narrow
+from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.threads import threads_for
 from pyrobic.model.building import given_data, make_problem
+from pyrobic.model.column_families import with_levels
 from pyrobic.model.dataset import as_dataset
+from pyrobic.model.problem import Problem
 from pyrobic.results.record import make_record
-from pyrobic.results.summary import unconverged
+from pyrobic.results.summary import confounded, unconverged
 
 
 class FitWarning(UserWarning):
-    """A fit stopped before it converged."""
+    """A fit stopped before it converged, or cannot tell a batch from a class."""
 
 
 def fit(
@@ -34,6 +37,10 @@ def fit(
     method: str = "cavi",
     exposure: Any = None,
     margins: Any = None,
+    levels: Any = None,
+    row_batches: Any = None,
+    row_covariates: Any = None,
+    col_covariates: Any = None,
     unlisted: Any = None,
     prior: Any = "weak",
     criterion: str | None = None,
@@ -66,9 +73,10 @@ def fit(
         An array, tensor, data frame, sparse matrix, ``DataArray``, ``AnnData``, Dask array or ``Data``. NaN, a null
         or a mask means missing. Or a dict of such *tables*, whose rows are matched by name.
     family
-        ``"bernoulli"``, ``"poisson"``, ``"poisson_process"``, ``"categorical"``, ``"gaussian"``,
-        ``"negative_binomial"``, or a ``Family``. ``"mixed"`` takes each column's family from its type. A dict gives
-        families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for all the others.
+        ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negative_binomial"``, ``"poisson_process"``,
+        ``"categorical"``, ``"ordinal"``, ``"gaussian"``, or a ``Family``. ``"mixed"`` takes each column's family from
+        its type. A dict gives families by column, or by table if ``data`` is a dict, and its key ``"*"`` stands for
+        all the others.
     n_classes
         ``(J1, J2)``, each a number, a range to choose from, or None to choose it (up to 50, unless more are
         clear-cut). None chooses both.
@@ -77,10 +85,19 @@ def fit(
     method
         ``"cavi"``, ``"svi"`` (Pyro), ``"natural"`` (stochastic natural gradient) or ``"gibbs"``.
     exposure
-        For counts: a matrix, or anything that broadcasts to one. A DataFrame or Series is matched by name.
+        For counts, or a binomial's trials: a matrix, or anything that broadcasts to one. A DataFrame or Series is
+        matched by name.
     margins
-        ``"rows"``, ``"cols"`` or ``"both"``: take out overall levels, as factors for counts and as offsets for
-        Gaussian data, so that classes reflect patterns and not totals.
+        ``"rows"``, ``"cols"`` or ``"both"``: take out each line's overall level, so that classes reflect patterns and
+        not totals. A margin is a factor for counts, an offset for Gaussian data, and an offset on the logit scale for
+        Bernoulli, binomial and ordinal data.
+    levels
+        For the ordinal family, a list of the levels from the lowest to the highest. Numbers and ordered categoricals
+        need none.
+    row_batches
+        A label for each row. Each batch then has column margins of its own. A Series is matched by name.
+    row_covariates, col_covariates
+        A frame with a line for each row, or for each column, that predicts its class. It is matched by name.
     unlisted
         Whether the absent cells of sparse data are ``"zero"`` (the default) or ``"missing"``.
     prior
@@ -138,7 +155,7 @@ def fit(
     >>> pyrobic.fit(truth.y, "bernoulli").n_classes
     (3, 2)
     """
-    began, dataset = time.perf_counter(), as_dataset(data, family, exposure, unlisted)
+    began, dataset = time.perf_counter(), as_dataset(data, with_levels(family, levels), exposure, unlisted)
     # Enumeration does gain from threads.
     threads = nullcontext() if method == "svi" else threads_for([source.data for source in dataset.sources])
     with threads, torch.inference_mode(False):  # some methods take gradients, whatever side the caller is in
@@ -149,9 +166,13 @@ def fit(
             prior=prior,
             known=(known_rows, known_cols),
             by=by,
+            row_batches=row_batches,
+            row_covariates=row_covariates,
+            col_covariates=col_covariates,
             device=device,
             dtype=dtype,
         )
+        problem = with_shared_of(init, problem)
         recipe = make_recipe(
             problem,
             dataset.layout,
@@ -175,11 +196,17 @@ def fit(
         )
         problem.meter.deadline = began + (recipe.max_time or math.inf)
         with progress_bar(problem.meter, progress, f"fitting ({method})"):
-            outcome = infer(problem, recipe)
+            problem, outcome = _solved(problem, recipe)
             if dtype is None and not outcome.cut_short and too_narrow(problem, outcome.state):
-                problem = problem.with_new_products(torch.float64)
-                outcome = infer(problem, recipe)
+                problem, outcome = _solved(problem.with_new_products(torch.float64), recipe)
         result = Fit(make_record(problem, dataset.layout, recipe, outcome), given_data(dataset, problem))
     if not result.converged and recipe.max_iter and recipe.tol and not outcome.cut_short:
         warnings.warn(unconverged(result), FitWarning, stacklevel=2)
+    for note in confounded(result):
+        warnings.warn(note, FitWarning, stacklevel=2)
     return result
+
+
+def _solved(problem: Problem, recipe: Recipe) -> tuple[Problem, Outcome]:
+    found = learn(problem, recipe)
+    return found.problem, infer(found.problem, recipe, found)
