@@ -9,7 +9,8 @@ from pyrobic.cli import values
 
 Flags = dict[str, dict[str, Any]]
 
-FAMILIES = ("bernoulli", "poisson", "poisson_process", "categorical", "gaussian", "negative_binomial")
+FAMILIES: tuple[str, ...] = ("bernoulli", "poisson", "poisson_process", "categorical", "gaussian", "negative_binomial")
+FAMILIES += ("ordinal", "binomial")
 """Repeated from the registry, which takes seconds to import. A test keeps the two equal."""
 
 
@@ -41,7 +42,7 @@ FILE: Flags = {
     ),
     "row_file": flag("the list of names of a MatrixMarket file's rows", "FILE"),
     "col_file": flag("the same for its columns", "FILE"),
-    "exposure": flag("exposures for counts, matched by name: a matrix or one column", "FILE"),
+    "exposure": flag("exposures for counts, or binomial trials, matched by name: a matrix or one column", "FILE"),
 }
 
 LISTED: Flags = {
@@ -83,6 +84,10 @@ FITTING: Flags = {
     "known_rows": flag("row classes to hold fixed: a table with the columns name and class", "FILE"),
     "known_cols": flag("the same for columns", "FILE"),
     **BY,
+    "levels": flag("ordinal: the levels from the lowest to the highest", "A,B,...", type=values.words),
+    "row_batches": flag("a table of row names and batches; each batch gets its own column margins", "FILE"),
+    "row_covariates": flag("a table of row names and covariates, which predict a row's class", "FILE"),
+    "col_covariates": flag("the same for columns", "FILE"),
     "batch_size": flag("svi and natural: the rows and columns of a minibatch", "RxC", type=values.pair),
     "step_size": flag("svi and natural: the step size", "X", type=float),
     "chains": flag("gibbs: the number of chains", "N", type=int),

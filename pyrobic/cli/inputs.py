@@ -16,7 +16,7 @@ import pandas as pd
 import pyrobic
 from pyrobic.cli.flags import FITTING, MODEL, READING, Flags, given
 from pyrobic.cli.outputs import SAVED_FIT
-from pyrobic.data.readers.files import extension
+from pyrobic.data.readers.files import extension, listing
 from pyrobic.data.readers.options import WIDE, Options
 from pyrobic.data.readers.reading import matrix_format, reading
 from pyrobic.data.readers.table import as_names, places
@@ -124,6 +124,12 @@ def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
         arguments["init"] = load_fit(init)
     for name in {"known_rows", "known_cols"} & arguments.keys():
         arguments[name] = _known_labels(arguments[name], args.encoding, name == "known_cols")
+    for name in {"row_batches", "row_covariates", "col_covariates"} & arguments.keys():
+        arguments[name] = read_beside(arguments[name], args.encoding)
+    if (batches := arguments.get("row_batches")) is not None:
+        if batches.shape[1] > 1:
+            raise ValueError(f"--row-batches needs one column beside the names, not {listing(list(batches))}")
+        arguments["row_batches"] = batches.iloc[:, 0]
     return arguments
 
 

@@ -83,6 +83,10 @@ def _simulate(parser: ArgumentParser) -> None:
     blocks("--theta", type=values.array, metavar="JSON", help="the blocks' parameters, such as [[0.9,0.1],[0.2,0.6]]")
     add("--pi1", type=values.numbers, metavar="P,P,...", help="the row classes' probabilities (default: equal)")
     add("--pi2", type=values.numbers, metavar="P,P,...", help="the same for columns")
+    add("--cutpoints", type=values.numbers, metavar="X,X,...", help="ordinal: rising numbers (default: 5 levels)")
+    add(
+        "--trials", type=int, metavar="N", help="binomial: each cell's trials, written to NAME_trials.csv (default: 10)"
+    )
     add("--observed-rate", type=float, default=1.0, metavar="P", help="the chance that a cell is observed (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the draws (default: 0)")
     add("--truth", action="store_true", help="also write the true classes, to NAME_rows.csv and NAME_cols.csv")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import re
 from argparse import ArgumentTypeError
@@ -76,7 +77,8 @@ def separator(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",")]
+    """A list with commas between its entries. One that holds a comma stands in double quotes."""
+    return [word.strip() for word in next(csv.reader([text], skipinitialspace=True), [""]) or [""]]
 
 
 def numbers(text: str) -> list[float]:

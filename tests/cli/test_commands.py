@@ -14,7 +14,8 @@ from tests.helpers import ari
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_familys_example_has_classes_that_can_be_found(run, family):
     assert run(f"simulate --family {family} --shape 60x50 --truth --out data/y.csv").status == 0
-    fit = pyrobic.fit(pyrobic.read("data/y.csv"), family, (3, 2))
+    data = pyrobic.read("data/y.csv", exposure="data/y_trials.csv" if family == "binomial" else None)
+    fit = pyrobic.fit(data, family, (3, 2))
     assert ari(fit.row_labels, pd.read_csv("data/y_rows.csv")["class"]) == 1
 
 

@@ -142,3 +142,31 @@ def test_too_many_groups_lose_no_fit_and_wrong_annotations_waste_none(run, tiny,
     Path("notes.csv").write_text("name,kind\nx,a\ny,b\n")
     monkeypatch.delattr("pyrobic.cli.commands.fit.fit_data")
     assert "names no row" in run(f"{tiny} --row-annotations notes.csv --overwrite").err
+
+
+def test_levels_give_the_order_of_words(run, no_picture):
+    Path("y.csv").write_text('name,a,b\nann,low,"so, so"\nbo,high,low\ncy,"so, so",high\n')
+    command = "fit y.csv --family ordinal --classes 1x1 --no-report"
+    assert "--levels" in run(command).err
+    assert run(f"""{command} --levels 'low, "so, so", high'""").status == 0
+    assert pyrobic.load(OUT / "fit.pyrobic").levels == ["low", "so, so", "high"]
+
+
+def test_batches_and_covariates_are_matched_by_name(run, no_picture):
+    y = pd.DataFrame(np.random.default_rng(0).poisson(np.kron([[9, 1], [1, 9]], np.ones((6, 3)))))
+    y = y.add_prefix("r", axis=0).add_prefix("c")
+    rows = pd.DataFrame({"dose": np.arange(12) % 7, "site": list("aaaabbbbbbaa")}, y.index)[::-1]
+    cols, batches = pd.DataFrame({"size": [1, 2, 4, 3, 5, 6]}, y.columns), pd.Series(list("xy") * 6, y.index)[::-1]
+    for name, table in {"y": y, "rows": rows, "cols": cols, "batches": batches}.items():
+        table.to_csv(f"{name}.csv")
+    command = "fit y.csv --family poisson --classes 2x2 --init spectral --no-report"
+    outcome = run(f"{command} --row-batches batches.csv --row-covariates rows.csv --col-covariates cols.csv")
+    assert outcome.status == 0, outcome.err
+    fit = pyrobic.fit(
+        y, "poisson", (2, 2), init="spectral", row_batches=batches, row_covariates=rows, col_covariates=cols
+    )
+    assert pyrobic.load(OUT / "fit.pyrobic").elbo == pytest.approx(fit.elbo)
+    for side, expected in (("row", fit.row_coefficients), ("col", fit.col_coefficients)):
+        pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{side}_coefficients.csv"), expected, rtol=1e-3)
+    assert run(f"{command} --overwrite").status == 0
+    assert not (OUT / "row_coefficients.csv").exists()

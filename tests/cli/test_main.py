@@ -18,7 +18,7 @@ from pyrobic.families.registry import FAMILIES
 MISTAKES = [
     ("", 2, "COMMAND"),
     ("fit ok.csv", 2, "--family"),
-    ("fit ok.csv --family binomial", 2, "bernoulli"),
+    ("fit ok.csv --family beta", 2, "bernoulli"),
     ("fit ok.csv --family poisson --classes 3", 2, "3x4"),
     ("fit ok.csv --family poisson --prior strong", 2, "a=2,b=2"),
     ("fit absent.csv --family poisson", 1, "absent.csv: there is no such file"),
@@ -29,6 +29,8 @@ MISTAKES = [
     ("fit ok.csv --family poisson --init random", 1, "--init must be"),
     ("fit ok.csv --family poisson --known-rows ok.csv", 1, "columns name and class"),
     ("fit ok.csv --family poisson --out ok.csv", 1, "is a file"),
+    ("fit ok.csv --family poisson --row-batches ok.csv", 1, "one column beside the names, not 'a', 'b'"),
+    ("simulate --trials 3", 2, "binomial"),
     ("simulate --out ok.csv", 1, "--overwrite"),
     ("simulate --theta [[2]]", 1, "outside the bernoulli family's range"),
     ("simulate --shape 1000000000000x2", 1, "past the limit"),
