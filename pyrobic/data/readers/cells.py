@@ -87,7 +87,7 @@ def _as_levels(codes: np.ndarray, meanings: list[float | str], orders: Orders) -
 def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct cells, or -1. Piece by piece, this stays in the processor's cache."""
     columns, found = [column.to_numpy(object) for _, column in body.items()], dict[Any, int]()
-    codes, together = np.empty(body.shape[::-1], np.int32), PIECE // (len(body) + 1) + 1
+    codes, together = np.empty(body.shape[::-1], np.int8), PIECE // (len(body) + 1) + 1
     for piece in (slice(start, start + together) for start in range(0, len(columns), together)):
         # A parser makes one object of equal texts, and its address is much faster to look up than the text.
         cells = np.concatenate(columns[piece])
@@ -96,8 +96,9 @@ def _distinct(body: pd.DataFrame) -> tuple[np.ndarray, list[Any]]:
         example[local] = np.arange(len(local))
         keys = (str(cell) if type(cell) is bool else cell for cell in cells[example])  # to a dict, True is 1
         merged, own = pd.factorize(np.fromiter(keys, object))
-        known = np.array([*(found.setdefault(key, len(found)) for key in own), -1], np.int32)
-        known[merged].take(local, out=codes[piece].ravel(), mode="clip")
+        known = np.array([*(found.setdefault(key, len(found)) for key in own), -1])
+        codes = codes.astype(np.int32, copy=False) if len(found) >= 64 else codes  # the caller may add as many again
+        known[merged].astype(codes.dtype).take(local, out=codes[piece].ravel(), mode="clip")
     return codes.T, list(found)
 
 

@@ -75,7 +75,7 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
         lines = islice(text.lines(), max(ends[-1] - start, 0) if regular else None)
         comments = _check_widths(lines, start, separator, used[-1] + 1 if labels else width, width)
 
-    names = _name_columns(header, used, rows, options, layout)
+    names = _name_columns(header, used, options, layout)
     numeric = places(header, options.value or options.time) if options.listed else sorted({*used} - {*names})
     cells = dict.fromkeys(row[at] for row in rows if not is_comment(row, width) for at in numeric if at < len(row))
     notation = find_notation(cells, separator, options)
@@ -83,13 +83,13 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
     # Names stay text. pandas 3 looks for NA in what a converter returns, and a space, removed later, hides it.
     kept: dict[str, Any] = {"converters": dict.fromkeys(names, " ".__add__), "na_values": notation.missing}
     if options.listed:  # this is faster for few columns, and slower for many
-        kept = {
-            "dtype": dict.fromkeys(names, "category"),
-            "na_values": dict.fromkeys({*range(width)} - {*names}, notation.missing),
-        }
-    text = _Text(open_text(), start, separator, comments)
-    with text, GLOBAL_STATE, warnings.catch_warnings(), pd.option_context("future.infer_string", False):
+        missing = dict.fromkeys({*range(width)} - {*names}, notation.missing)
+        kept = {"dtype": dict.fromkeys(names, "category"), "na_values": missing}
+    elif (filled := cells.keys() - notation.missing) and all(map(is_text, filled)):  # words are interpreted later
+        kept = {"dtype": object, "na_filter": False}
+    with _Text(open_text(), start, separator, comments) as text, GLOBAL_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # columns of mixed types are sorted out later
+        warnings.filterwarnings("ignore", ".*float_precision")  # pandas 3.1 deprecates it
         body = pd.read_csv(
             text,
             sep=r"\s+" if mark == " " else mark,
@@ -99,7 +99,6 @@ def read_delimited(open_text: Callable[[], TextIO], options: Options) -> Table:
             skipinitialspace=True,
             decimal=notation.decimal,
             float_precision="round_trip" if exact else None,
-            na_filter=options.listed or not all(map(is_text, cells.keys() - notation.missing or {""})),
             keep_default_na=False,
             **kept,
         )
@@ -219,7 +218,7 @@ def _realigned(labels: list[str], last: pd.Series, options: Options) -> list[str
     return [*labels, ""]
 
 
-def _name_columns(header: list[str], used: list[int], rows: Rows, options: Options, layout: Any) -> list[int]:
+def _name_columns(header: list[str], used: list[int], options: Options, layout: Any) -> list[int]:
     """The columns that may hold names, in which 007 and NA must stay as they are."""
     if given := [name for name in (options.row, options.col, options.name_col) if name is not None]:
         return [at for name in given for at in places(header, name)]

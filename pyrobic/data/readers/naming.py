@@ -21,10 +21,10 @@ SERIAL_ROWS, SHORT_SERIES = 5, [list(digits) for digits in ("012", "0123", "123"
 
 def has_row_names(table: Table, names: pd.Series) -> bool:
     """Whether the first column, whose cells are ``names``, holds names. Raises where that is in doubt."""
-    labels, names = [table.header[at] for at in table.body.columns], names[names != ""]
+    labels, names = [table.header[at] for at in table.body.columns], names[names.to_numpy() != ""]
     if len(labels) == 1 or names.empty:
         return False
-    sample = table.body.iloc[:, :SAMPLE].head(50 * SAMPLE // len(labels[:SAMPLE]))
+    sample = table.body.iloc[:50, :SAMPLE] if len(labels) > SAMPLE else table.body.head(50 * SAMPLE // len(labels))
     first, others = names.head(len(sample)), sample.iloc[:, 1:]
     (own, *_), (rest, _, words) = (split_cells(part, table.notation) for part in (first.to_frame(), others))
     own, rest = own[np.isfinite(own)], rest[np.isfinite(rest)]

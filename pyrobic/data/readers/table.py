@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pyrobic.data.levels import Orders
@@ -59,10 +60,11 @@ def places(header: Sequence[str], name: Any) -> list[int]:
 def as_names(column: pd.Series) -> pd.Series:
     """A column as tidy text, with "" where it is empty."""
     cells = column.tolist()
-    if pd.api.types.infer_dtype(cells, skipna=False) != "string":
+    if column.dtype != object or pd.api.types.infer_dtype(column, skipna=False) != "string":
         cells = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
         cells = [cell * filled for cell, filled in zip(cells, column.notna().tolist(), strict=True)]
-    return pd.Series(unescaped(list(map(str.strip if "".join(cells).isascii() else tidy, cells))), column.index, object)
+    cells = unescaped(list(map(str.strip if "".join(cells).isascii() else tidy, cells)))
+    return pd.Series(np.fromiter(cells, object, len(cells)), column.index, object, copy=False)
 
 
 def as_long(labels: Sequence[str], **others: Any) -> Step:

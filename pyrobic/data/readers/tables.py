@@ -47,7 +47,7 @@ def _read_sheet(path: Path, options: Options) -> Table:
     optional("python_calamine", "excel")
     _check_extent(path)
     with pd.ExcelFile(path, engine="calamine") as book:
-        sheets, parse = book.sheet_names, partial(book.parse, header=None, dtype=object, na_filter=False)
+        sheets, parse = book.sheet_names, partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
         numbered = {str(number): name for number, name in enumerate(sheets, 1)} | {name: name for name in sheets}
         if options.sheet is None and len(sheets) > 1:  # empty sheets and notes are no rivals to the one table
             sheets = [name for name in sheets if (parse(name) != "").any().sum() > 1] or sheets

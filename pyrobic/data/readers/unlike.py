@@ -22,7 +22,8 @@ ALIKE = 0.4
 def refuse_unlike(matrix: Matrix, options: Options, documented: bool) -> None:
     """In a ``documented`` layout, only a sum or a mean that somebody added can be out of place."""
     for side, line, option in ((matrix, "row", "drop_rows"), (matrix.transposed(), "column", "drop_cols")):
-        cells = side.values[:, :: side.values.shape[1] // SAMPLE + 1]
+        count, length = side.values.shape  # many lines are judged by fewer cells
+        cells = side.values[:, :: length // (SAMPLE if count < SAMPLE**2 / 4 else 10) + 1]
         numbers = cells if side.levels is None else _numbers(cells, side.levels)
         found = {"sums or means of the others": _summaries(numbers)}
         if side.levels is None and not (documented or options.text_levels):  # mixed columns have units of their own
