@@ -29,7 +29,7 @@ _QUALTRICS = (
 _POSITION = "Chr|Start|End|Strand|Length"
 
 LAYOUTS = (
-    Layout("Qualtrics", r'.*\n.*\n\{"ImportId":', "ResponseId", _QUALTRICS, below=2),
+    Layout("Qualtrics", r".*\n.*\n\{.ImportId.:", "ResponseId", _QUALTRICS, below=2),
     Layout("Qualtrics", r"StartDate\tEndDate\t.*\nStart Date\tEnd Date\t", "ResponseId", _QUALTRICS, below=1),
     Layout("featureCounts", rf"Geneid\t({_POSITION})\t", cols=_POSITION),
     Layout("HTSeq", r"__(no_feature|ambiguous|alignment_not_unique)\t", rows=r"__\w+", anywhere=True),

@@ -26,6 +26,10 @@ SURVEYS = {".sav": "SPSS", ".zsav": "SPSS", ".dta": "Stata"}
 FOREIGN = re.compile(r"\.(loom|rds|rda|rdata|mat|pkl|pickle|json|tar|tgz|sas7bdat)")
 """Formats that people may try, and that would make a puzzling error if read as text."""
 
+FILLED_CELL = re.compile(rb""" r=["']([A-Z]+)(\d+)["'][^>]*(?<!/)>""")
+XLSB_SIZE = re.compile(rb"(?s)\x94\x01\x10.{4}(.{4}).{4}(.{4})")
+"""The address of a cell of .xlsx that holds more than a format, and the record of an .xlsb sheet's last cell."""
+
 
 def read_table(path: Path, options: Options, layout: Sequence[str], kind: str) -> Table:
     """``layout`` lists the options that apply to this ``kind`` of table, besides those of its format."""
@@ -70,22 +74,20 @@ def _read_sheet(path: Path, options: Options) -> Table:
 
 def _check_extent(path: Path) -> None:
     """One stray cell can make a small file take all memory. An .xls sheet is small, and the library guards .ods."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            check_unpacked(sum(member.file_size for member in archive.infolist()))
-            for name in filter(re.compile(r"xl/worksheets/[^/]*\.(xml|bin)").fullmatch, archive.namelist()):
-                with archive.open(name) as sheet:
-                    rows, cols, text = 0, 0, b""
-                    while block := sheet.read(1 << 20):
-                        text = text[-99:] + block
-                        for letters in set(re.findall(rb""" r=["']([A-Z]+)\d""", text)):
-                            cols = max(cols, sum((c - 64) * 26**at for at, c in enumerate(letters[::-1])))
-                        rows = max([rows, *map(int, re.findall(rb"""row r=["'](\d+)""", text))])
-                        if size := name.endswith("bin") and re.search(
-                            rb"(?s)\x94\x01\x10.{4}(.{4}).{4}(.{4})", text[:999]
-                        ):
-                            check_sheet(*(int.from_bytes(end, "little") + 1 for end in size.groups()))
-                        check_sheet(rows, cols)
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked(sum(member.file_size for member in archive.infolist()))
+        for name in filter(re.compile(r"xl/worksheets/[^/]*\.(xml|bin)").fullmatch, archive.namelist()):
+            with archive.open(name) as sheet:
+                rows, cols, text = 0, 0, sheet.read(999)
+                if name.endswith("bin") and (size := XLSB_SIZE.search(text)):
+                    check_sheet(*(int.from_bytes(end, "little") + 1 for end in size.groups()))
+                while name.endswith("xml") and (text := text + sheet.read(1 << 20)):
+                    letters, numbers = zip((b"", b"0"), *FILLED_CELL.findall(text), strict=True)
+                    widths = (sum((c - 64) * 26**at for at, c in enumerate(one[::-1])) for one in {*letters})
+                    check_sheet(rows := max(rows, *map(int, {*numbers})), cols := max(cols, *widths))
+                    text = text[-999:] if len(text) >= 1 << 20 else b""
 
 
 def _read_parquet(path: Path, options: Options) -> Table:

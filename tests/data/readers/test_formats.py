@@ -67,7 +67,7 @@ def test_a_sheet_has_blank_rows_error_cells_and_missing_codes(workbook):
 FAR = {
     "xlsx": (
         "sheet1.xml",
-        b'<dimension ref="A1"/><row r="1"><c r="XFD1"/></row><row r="1048576"><c r="A1048576"/></row>',
+        b'<dimension ref="A1"/><c r="XFD1"><v>1</v></c>' + b" " * 2**21 + b'<c r="A1048576" t="s"><v>1</v></c>',
     ),
     "xlsb": ("sheet1.bin", b"\x94\x01\x10" + np.array([0, 1048575, 0, 16383], "<u4").tobytes()),
 }
@@ -84,6 +84,13 @@ def test_a_sheets_size_is_checked_before_it_is_loaded(tmp_path, monkeypatch, suf
     monkeypatch.setattr("pyrobic.limits.MAX_UNPACKED", 9)
     with pytest.raises(ValueError, match="unpacks to"):
         pyrobic.read(path)
+
+
+def test_far_cells_that_hold_only_a_format_do_not_count(workbook):
+    book = pytest.importorskip("openpyxl").load_workbook(path := workbook(scores=FRAME))
+    book.active["XFD9999"].number_format = "0.00"
+    book.save(path)
+    assert_is_frame(pyrobic.read(path))
 
 
 def test_parquet_parts_are_read_in_the_order_of_their_numbers(tmp_path):

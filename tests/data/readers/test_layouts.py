@@ -56,15 +56,12 @@ def compressed(frame):
 
 
 def biom_json(frame):
-    import biom
-
+    biom = pytest.importorskip("biom")
     return biom.Table(frame.to_numpy(), list(frame.index), list(frame.columns)).to_json("a test")
 
 
 def qza(frame, path):
-    import biom
-    import h5py
-
+    biom, h5py = pytest.importorskip("biom"), pytest.importorskip("h5py")
     with h5py.File(path, "w") as file:
         biom.Table(frame.to_numpy(), list(frame.index), list(frame.columns)).to_hdf5(file, "a test")
     with zipfile.ZipFile(path.with_suffix(".qza"), "w") as archive:
@@ -74,8 +71,7 @@ def qza(frame, path):
 
 
 def cell_ranger(frame, path, group="matrix", kinds=None):
-    import h5py
-
+    h5py = pytest.importorskip("h5py")
     counts, names = sp.csc_array(frame.to_numpy().T), np.array(frame.columns, "S")
     parts = {"barcodes": np.array(frame.index, "S"), "shape": counts.shape}
     parts |= {part: getattr(counts, part) for part in ("data", "indices", "indptr")}
