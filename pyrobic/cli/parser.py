@@ -10,7 +10,7 @@ from pyrobic.cli import values
 from pyrobic.cli.flags import BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
 from pyrobic.version import __version__
 
-DATA_HELP = "CSV, TSV, Excel, Parquet, MatrixMarket, a Cell Ranger folder, .npy, .npz or .h5ad"
+DATA_HELP = "CSV, TSV, Excel, Parquet, SPSS, Stata, MatrixMarket, Cell Ranger's output, BIOM, .npy, .npz or .h5ad"
 DATA_HELP += ". Several files are tables that share their rows, each named after its file or as NAME=FILE"
 SAVED_HELP = "a saved fit, or the folder that pyrobic fit wrote"
 
@@ -83,6 +83,10 @@ def _simulate(parser: ArgumentParser) -> None:
     blocks("--theta", type=values.array, metavar="JSON", help="the blocks' parameters, such as [[0.9,0.1],[0.2,0.6]]")
     add("--pi1", type=values.numbers, metavar="P,P,...", help="the row classes' probabilities (default: equal)")
     add("--pi2", type=values.numbers, metavar="P,P,...", help="the same for columns")
+    add("--cutpoints", type=values.numbers, metavar="X,X,...", help="ordinal: rising numbers (default: 5 levels)")
+    add(
+        "--trials", type=int, metavar="N", help="binomial: each cell's trials, written to NAME_trials.csv (default: 10)"
+    )
     add("--observed-rate", type=float, default=1.0, metavar="P", help="the chance that a cell is observed (default: 1)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the draws (default: 0)")
     add("--truth", action="store_true", help="also write the true classes, to NAME_rows.csv and NAME_cols.csv")
@@ -147,5 +151,6 @@ def _add_output(parser: ArgumentParser, metavar: str, text: str, default: str | 
 
 
 def _add_reading(parser: ArgumentParser) -> None:
+    parser.set_defaults(read=[])  # for each file, what was read, and whether that was all of it
     add_flags(parser, "reading a file (needed only where it is ambiguous)", FILE)
     add_flags(parser, "long tables and event logs", LISTED)

@@ -12,12 +12,13 @@ import scipy.sparse as sp
 from pyrobic.data.containers import as_floats, unpack
 from pyrobic.data.frames import as_table
 from pyrobic.data.levels import encode
+from pyrobic.errors import InputError, spell, step
 
 COMBINERS = ("sum", "mean", "min", "max", "first", "last")
 
 
 class Pivot(NamedTuple):
-    values: sp.coo_array
+    values: sp.sparray
     rows: Any
     cols: Any
     exposure: Any = None
@@ -28,7 +29,7 @@ def pivot(
     table: Any,
     row: Hashable,
     col: Hashable,
-    value: Hashable,
+    value: Hashable | None,
     unlisted: str,
     exposure: Hashable | None,
     combine: str | None,
@@ -37,29 +38,34 @@ def pivot(
     if unlisted not in ("zero", "missing"):
         raise ValueError(f"unlisted must say whether absent pairs are 'zero' or 'missing', not {unlisted!r}")
     if combine not in (None, *COMBINERS):
-        raise ValueError(f"combine must be one of {', '.join(COMBINERS)}, not {combine!r}")
-    table = as_table(table, (row, col, value) if exposure is None else (row, col, value, exposure))
+        raise ValueError(f"{spell('combine')} must be one of {', '.join(COMBINERS)}, not {combine!r}")
+    table = as_table(table, [row, col, *(name for name in (value, exposure) if name is not None)])
     (i, rows), (j, cols) = table_lines(table, row, "row"), table_lines(table, col, "col")
-    values = unpack(table_column(table, value, "value"), "value")
+    values = unpack(np.ones(len(i)) if value is None else table_column(table, value, "value"), "value")
     y, levels = encode(values.dense("value"), values.orders, "value")
     if levels is not None and combine not in (None, "first", "last"):
-        raise ValueError(f"combine={combine!r} needs numbers, but column {value!r} holds {levels[-1]!r}")
+        problem = f"{spell('combine', combine)} needs numbers, but column {value!r} holds {levels[-1]!r}"
+        raise InputError(problem, step("keep one of the repeats with", combine="first"), step("or", combine="last"))
     if levels is not None and unlisted == "zero":  # an absent pair is the level 0, stored as position 0
         y, levels = _with_zero_first(y, levels)
-    cells = pd.DataFrame({"y": y.astype(np.float64)}, index=i.astype(np.int64) * len(cols) + j)
+    columns, shape = {"y": y.astype(np.float64, copy=False)}, (len(rows), len(cols))
     if exposure is not None:
-        cells["t"] = as_floats(table_column(table, exposure, "exposure"), "exposure")
-    if cells.index.has_duplicates:
+        columns["t"] = as_floats(table_column(table, exposure, "exposure"), "exposure")
+    matrices = {name: sp.csr_array((column, (i, j)), shape) for name, column in columns.items()}
+    if matrices["y"].nnz < len(y):  # SciPy has added up some repeats
+        cells = pd.DataFrame(columns, index=i.astype(np.int64) * len(cols) + j)
         if combine is None:
             at = int(cells.index.duplicated().argmax())
-            raise ValueError(
-                f"the pair ({str(rows[i[at]])!r}, {str(cols[j[at]])!r}) is repeated; "
-                f"say how to combine repeats with combine= ({', '.join(COMBINERS)})"
+            raise InputError(
+                f"the pair ({str(rows[i[at]])!r}, {str(cols[j[at]])!r}) is repeated",
+                *[step("add the repeats up with", combine="sum")] * (levels is None),
+                step("keep the first with", combine="first"),
+                step(f"or name one of {', '.join(COMBINERS)} with", combine=...),
             )
         observed = cells.dropna(subset="y").groupby(level=0).agg(combine)
         cells = pd.concat([observed, cells[~cells.index.isin(observed.index) & ~cells.index.duplicated()]])
-    index = np.divmod(cells.index.to_numpy(), len(cols))
-    matrices = {name: sp.coo_array((cells[name].to_numpy(), index), (len(rows), len(cols))) for name in cells}
+        index = np.divmod(cells.index.to_numpy(), len(cols))
+        matrices = {name: sp.csr_array((cells[name].to_numpy(), index), shape) for name in cells}
     return Pivot(matrices["y"], rows, cols, matrices.get("t"), levels)
 
 

@@ -42,11 +42,10 @@ def learn(problem: Problem, recipe: Recipe) -> Found:
     found = begin(problem, recipe, learns=recipe.max_iter > 0)
     if recipe.start != "search" and recipe.max_iter and any(map(has_shared, problem.tables)):
         # They are learnt beside the classes that this start leads to. The method then runs from the start itself.
-        rough = problem.map(Table.for_search)
         with problem.meter.paused():
-            learnt, _ = with_shared_values(rough, cavi.run(rough, found.state, PILOT_SWEEPS, cavi.ROUGH_TOL).state)
-        if learnt is not rough:
-            return begin(_sharing(problem, learnt), recipe)
+            learnt, _ = with_shared_values(problem, cavi.run(problem, found.state, PILOT_SWEEPS, cavi.ROUGH_TOL).state)
+        if learnt is not problem:
+            return begin(learnt, recipe)
     return found
 
 
@@ -55,9 +54,9 @@ def infer(problem: Problem, recipe: Recipe, found: Found | None = None) -> Outco
     found = found or begin(problem, recipe)
     problem.meter.stage = f"{recipe.method} at {counts_text(found.state)}"
     tol = recipe.rough_tol if found.rough and recipe.rough_tol else recipe.tol
-    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol), found.state)
+    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol, sites=found.sites), found.state)
     seen = {counts: run.score for counts, run in found.compared.items()}
-    if seen and recipe.method == "cavi":
+    if seen and recipe.method == "cavi" and not recipe.model:
         seen[outcome.state.counts] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))
     outcome = replace(outcome, seen=seen, cut_short=problem.meter.cut_short)
     if recipe.start == "search" and not outcome.draws:  # the last sweeps may have changed the sizes' order
@@ -89,7 +88,12 @@ def begin(problem: Problem, recipe: Recipe, learns: bool = False) -> Found:
         state = in_given_order(found.state, orders)
         if orders and coded:  # the copy has coded its values for itself
             state = problem.start(state.members)
-        return found._replace(problem=problem, state=cavi.refined(problem, canonical(problem, state)))
+        found = found._replace(problem=problem, state=cavi.refined(problem, canonical(problem, state)))
+        if recipe.model is not None and recipe.max_iter:
+            from pyrobic.inference.extended.search import under_the_model
+
+            return under_the_model(found, recipe, rng)
+        return found
     return Found(problem, cavi.refined(problem, state), {})
 
 
@@ -107,7 +111,7 @@ def _sharing(problem: Problem, learnt: Problem, orders: list[np.ndarray] | None 
 
 def _compared_exactly(problem: Problem, recipe: Recipe, found: Found) -> Found:
     """A general family is searched with a rough step 3, and often on bins. So its runs are finished on the cells."""
-    criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED))
+    criterion, plain = CRITERIA[recipe.criterion](problem), replace(recipe, tol=max(recipe.tol, FINISHED), model=None)
     compared = {}
     for counts, rough in found.compared.items():
         run = run_cavi(problem, plain, cavi.refined(problem, rough.state))
@@ -124,6 +128,10 @@ def _all_occupied(state: State) -> bool:
 
 
 def run_cavi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
+    if recipe.model is not None:
+        from pyrobic.inference.extended.ascent import run_ascent
+
+        return run_ascent(problem, recipe, state)
     together = recipe.update_order == "simultaneous"
     momentum = cavi.MOMENTUM * (recipe.start == "search" and not together)  # any other start is Algorithm 1 alone
     return Outcome(*cavi.run(problem, state, recipe.max_iter, recipe.tol, together, momentum=momentum))
