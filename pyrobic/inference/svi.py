@@ -13,7 +13,7 @@ import torch
 
 from pyrobic.data.storage import ROWS
 from pyrobic.inference import cavi
-from pyrobic.inference.bridge import CHANGEABLE, draw_globals, parameters_of, read_guide, to_pyro
+from pyrobic.inference.bridge import extended_outcome, read_guide, to_pyro
 from pyrobic.inference.elbo import full_elbo
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.schedule import Progress, Watch, tilings
@@ -48,8 +48,8 @@ PATIENCE = 1.5
 ESTIMATE_ERROR = 0.5
 """About the error in nats of an ELBO that rests on draws or on Laplace's method. No smaller tolerance is checked."""
 
-DRAWS, ELBO_DRAWS = 1000, 16
-"""For an extended model: the draws that stand for its posterior, and the most that estimate its ELBO."""
+ELBO_DRAWS = 16
+"""The most draws that estimate the ELBO of an extended model."""
 
 
 def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
@@ -122,13 +122,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         converged = progress is Progress.CONVERGED
         if not extended:
             return Outcome(state, trace, converged, name)
-        members = guide.members()
-        draws = {site: values[None].cpu().numpy() for site, values in draw_globals(model, guide, DRAWS).items()}
-        parameters = parameters_of(model, guide)
-    state = problem.start(members)
-    return Outcome(
-        state, trace, converged, name, draws=draws, parameters=parameters, overrides=model.overrides(*CHANGEABLE)
-    )
+        return extended_outcome(model, guide, trace, converged, name)
 
 
 def _unused(problem: Problem, state: State) -> list[torch.Tensor]:

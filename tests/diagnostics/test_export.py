@@ -185,7 +185,7 @@ class Trend(pyrobic.BiclusterModel):
 
 
 def test_an_extension_brings_its_sites_and_its_likelihood(monkeypatch):
-    monkeypatch.setattr("pyrobic.inference.svi.DRAWS", 20)
+    monkeypatch.setattr("pyrobic.inference.bridge.DRAWS", 20)
     y, fit = small_fit("gaussian", method="svi", model=Trend, max_iter=2)
     idata = to_arviz(fit, draws=30, chains=2, labels=True)
     _, rows, cols = at_cells(idata)
