@@ -114,7 +114,7 @@ def compare(seeds):
     return pd.Series(rates, name="true counts first").to_frame()
 
 
-STUDIES = {"separated": (separated, 150), "faults": (faults, 10), "signal": (signal, 20), "compare": (compare, 2)}
+STUDIES = {"separated": (separated, 50), "faults": (faults, 10), "signal": (signal, 20), "compare": (compare, 2)}
 
 
 def main():

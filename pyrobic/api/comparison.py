@@ -16,6 +16,7 @@ from pyrobic.api.arguments import choice, make_recipe, number, whole
 from pyrobic.api.progress import progress_bar
 from pyrobic.api.result import Fit
 from pyrobic.api.starts import with_each_of
+from pyrobic.errors import spell
 from pyrobic.inference import cavi, driver
 from pyrobic.inference.alignment import adjusted_rand_index, matching
 from pyrobic.inference.recipe import Recipe
@@ -77,7 +78,7 @@ class Comparison:
         which = "The start" if len(starts) == 1 else f"The start of seed {idle}"
         note = (
             f"{which} was already within the tolerance of the best ELBO. It left nothing to do, so its runs say "
-            "nothing of the methods' speed: try a rougher start, such as init='dirichlet'."
+            f"nothing of the methods' speed: try a rougher start, such as {spell('init', 'dirichlet')}."
         )
         return [note] * bool(idle)
 

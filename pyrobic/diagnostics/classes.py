@@ -10,6 +10,7 @@ from pyrobic.data.powers import Powers
 from pyrobic.data.storage import COLS, LINES, ROWS, Backend
 from pyrobic.diagnostics.check import LABELS, MODEL, Check, Remedy, judged
 from pyrobic.diagnostics.remedies import free_counts, with_margins
+from pyrobic.errors import spell
 from pyrobic.inference.elbo import icl_price
 from pyrobic.model.problem import side_of
 from pyrobic.model.state import facing
@@ -30,7 +31,7 @@ NEAREST_PAIRS = 5
 
 
 def margin_advice(side: int) -> str:
-    return f"To classify by pattern and not by level, refit with margins={('rows', 'cols')[side]!r} or 'both'."
+    return f"To classify by pattern and not by level, refit with {spell('margins', ('rows', 'cols')[side])} or 'both'."
 
 
 def occupied_classes(fit: Partition, axis: int) -> Tensor:
@@ -82,7 +83,7 @@ def check_classes(fit: Estimates) -> Check:
         affects += [MODEL] * bool(len(empty) or alike) + [LABELS[side_of(axis)]] * bool(alike)
     listed = "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")
     finding = f"Some classes are not needed: {listed}." if faults else "No class is empty, and no two are alike."
-    advice = "Fit fewer classes, or let n_classes=None choose them."
+    advice = f"Fit fewer classes, or let {spell('n_classes', None)} choose them."
     return judged("classes", len(faults), finding, advice, affects, free_counts(fit, more=False))
 
 

@@ -16,6 +16,7 @@ from pyrobic.diagnostics.check import COMPUTATION, INTERVALS, LABELS, Check, Rem
 from pyrobic.diagnostics.classes import inferred_lines, occupied_classes, read_as_groups
 from pyrobic.diagnostics.remedies import THE_FIT, harder_search, refit
 from pyrobic.diagnostics.runs import sweep_work
+from pyrobic.errors import spell
 from pyrobic.families.smooth import SmoothPosterior
 from pyrobic.inference import gibbs
 from pyrobic.inference.alignment import adjusted_rand_index
@@ -67,10 +68,10 @@ def check_convergence(fit: Estimates) -> Check:
     gain = trace[-1] - trace[-2] if len(trace) > 1 else 0.0
     last = f"the ELBO last changed by {gain:.2g} nats" if len(trace) > 1 else "it took no step"
     if fit.record.outcome.cut_short:
-        advice = f"Raise max_time, which was {recipe.max_time:g}."
+        advice = f"Raise {spell('max_time')}, which was {recipe.max_time:g}."
         return judged("convergence", gain, f"The fit was cut short: {last}.", advice, affects, refit(max_time=None))
     finding = f"The fit {'converged' if fit.converged else 'has not converged'}: {last}."
-    advice = f"Raise max_iter, which was {recipe.max_iter}, and keep tol above 0."
+    advice = f"Raise {spell('max_iter')}, which was {recipe.max_iter}, and keep tol above 0."
     stopping: dict[str, Any] = {} if recipe.tol else {"tol": None}
     remedy = refit(init=THE_FIT, max_iter=max(4 * recipe.max_iter, 5000), **stopping)
     return judged("convergence", gain, finding, advice, affects, remedy)
@@ -93,7 +94,7 @@ def check_agreement(fit: Estimates, alternatives: Alternatives, whole: Estimates
     numbers = f"adjusted Rand index {' and '.join(text for text, _ in differing)}, ELBO {gain:+,.1f} nats"
     affects = [LABELS[side] for side, (_, differs) in enumerate(differing) if differs]
     if alternatives.matters(gain) and min(indices) < 1:
-        advice = "The fit is at a local optimum: refit with init='search' and a higher effort."
+        advice = f"The fit is at a local optimum: refit with {spell('init', 'search')} and a higher effort."
         finding, remedy = f"An independent run found better classes: {numbers}.", harder_search(whole, gain)
         return judged("agreement", min(indices), finding, advice, [COMPUTATION, *affects], remedy)
     if affects and alternatives.matters(-gain):  # a quick run may well stop short of the search
@@ -132,7 +133,9 @@ def check_mean_field(fit: Estimates, problem: Problem) -> Check:
     mass = np.concatenate(held).mean()
     finding = f"The {intervals} hold {mass:.0%} of the draws of a short Gibbs run."
     exact = gibbs.obstacle(problem) is None
-    advice = "The intervals are too narrow: " + ("take them from method='gibbs'." if exact else "widen them.")
+    advice = "The intervals are too narrow: " + (
+        f"take them from {spell('method', 'gibbs')}." if exact else "widen them."
+    )
     remedy = refit(method="gibbs", init=THE_FIT) if exact else None
     return judged("mean_field", mass, finding, advice, [INTERVALS] * bool(mass < LEAST_MASS), remedy)
 

@@ -18,6 +18,7 @@ from pyrobic.diagnostics.check import INTERVALS, MODEL, Check, Remedy, judged
 from pyrobic.diagnostics.classes import margin_advice
 from pyrobic.diagnostics.draws import cell_distributions, typical_draw
 from pyrobic.diagnostics.remedies import more_classes, with_family, with_margins
+from pyrobic.errors import spell
 from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.summary import lacks_margins
 
@@ -155,7 +156,7 @@ class Misfit:
             return "The family's own dispersion does not cover it: try margins, more classes, or your own Family.", None
         ratio, events = max(self.contrasts["dispersion"].ratio, 1.0), 1 - self.contrasts["zeros"].observed
         nats = self.fit.model.n_observed * events * (ratio - 1 - math.log(ratio)) / 2
-        return "Refit with family='negative_binomial'.", with_family(self.fit, "negative_binomial", nats)
+        return f"Refit with {spell('family', 'negative_binomial')}.", with_family(self.fit, "negative_binomial", nats)
 
     def _dispersion(self, contrast: Contrast) -> Check:
         state = "are overdispersed: within blocks they vary" if self._fails("dispersion") else "within blocks vary"
@@ -169,7 +170,7 @@ class Misfit:
         binary = not (self.fit.cells.profile().above_one or self.fit.model.had_exposure)
         if binary:
             too_few = (
-                "Every cell is 0 or 1: refit with family='bernoulli'.",
+                f"Every cell is 0 or 1: refit with {spell('family', 'bernoulli')}.",
                 with_family(self.fit, "bernoulli", math.inf),
             )
         return self._judged(

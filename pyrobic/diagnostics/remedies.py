@@ -6,6 +6,7 @@ from typing import Any
 
 from pyrobic.data.storage import LINES, ROWS
 from pyrobic.diagnostics.check import Remedy
+from pyrobic.errors import spell
 from pyrobic.limits import FREE_CLASSES, MAX_CLASSES
 from pyrobic.model.building import MARGINS
 from pyrobic.model.counts import EACH
@@ -72,6 +73,7 @@ def free_counts(fit: Partition, more: bool, nats: float = 0.0) -> Remedy | None:
 def more_classes(fit: Partition, sides: list[int], nats: float = 0.0) -> tuple[str, Remedy]:
     which = f"more {LINES[sides[0]]} classes" if len(sides) == 1 else "more classes"
     if remedy := free_counts(fit, True, nats):
-        return f"Fit {which}" + ", or let n_classes=None choose them" * ("None" in remedy.call) + ".", remedy
+        choose = f", or let {spell('n_classes', None)} choose them" if "None" in remedy.call else ""
+        return f"Fit {which}{choose}.", remedy
     advice = f"The criterion would not pay for {which}: read the blocks as a summary, and predict from an ensemble."
     return advice, Remedy("pyrobic.ensemble(fit)")
