@@ -169,7 +169,7 @@ class NegativeBinomial(Smooth):
         most = max(data.cells.map(lambda piece: float(np.fmax.reduce(piece.y, None, initial=0))))
         if (side := ROWS if data.exposure is None else by_line(data.exposure)) is None:
             raise ValueError("exposure must be one number for each row or for each column, as it was in the fit")
-        anchors = anchors_up_to(most, ANCHOR_ERROR if data.cells.stored > FEW_CELLS else 0.0)
+        anchors = anchors_up_to(most, ANCHOR_ERROR if data.n_observed > FEW_CELLS else 0.0)
         family = replace(self, anchors=list(anchors), exposed_side=side)
         return family, family.products(data, backend, factors)
 

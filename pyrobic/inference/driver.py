@@ -54,7 +54,7 @@ def infer(problem: Problem, recipe: Recipe, found: Found | None = None) -> Outco
     found = found or begin(problem, recipe)
     problem.meter.stage = f"{recipe.method} at {counts_text(found.state)}"
     tol = recipe.rough_tol if found.rough and recipe.rough_tol else recipe.tol
-    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol, sites=found.sites), found.state)
+    outcome = METHODS[recipe.method](problem, replace(recipe, tol=tol), found.state)
     seen = {counts: run.score for counts, run in found.compared.items()}
     if seen and recipe.method == "cavi" and not recipe.model:
         seen[outcome.state.counts] = float(CRITERIA[recipe.criterion](problem).score(outcome.state))

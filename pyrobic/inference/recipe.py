@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +34,6 @@ class Recipe:
     draws: int = 500
     model: Any = None
     autoguide: Any = None
-    sites: Mapping[str, Any] = field(default_factory=dict, compare=False)  # where an extended model's CAVI starts
 
 
 @dataclass(frozen=True)

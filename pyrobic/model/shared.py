@@ -104,7 +104,14 @@ def _width(
     if first or (saving < prior.learnt_from and not prior.learnt):
         margins = (_combined(prior, params, baselines)[0] * phi).sum(0)[prior.totals[0] > 0]
         wide = prior.widest(margins)
-        return None if prior.linear or not (first or abs(math.log(wide / prior.precision)) > 0.5) else wide
+        # Classes can only show margins to be wider. Doing so by halves keeps the result the same from any start.
+        return (
+            None
+            if prior.linear
+            else wide
+            if first
+            else prior.precision / 2 ** max(round(math.log2(prior.precision / wide)), 0)
+        )
     shrunk = prior.neutral + (estimates - prior.neutral) * information / (information + precision)
     worst = float((prior.cost(shrunk.clamp_min(1e-12) if prior.neutral else shrunk) * phi).sum(0).max())
     return min(precision, (math.log(n_lines) + TAIL) / max(worst, 1e-100))

@@ -19,6 +19,8 @@ ROOM, LEAST_ROOM = 0.12, 0.25
 PRECISION = 1e5
 """The factor by which a precise series has less error."""
 
+FEW_CELLS = 1000
+
 MEMBER = 0.01
 """A line's margin in a class must be covered if the line is this likely to be in the class."""
 
@@ -32,14 +34,15 @@ def spanning(
     """The table with series that cover the first margins, and any ``fitted`` memberships and margins of each side.
 
     A table that is used only once may be ``precise``: then each line gets the same result beside any other lines.
-    One without margins always is, since it has a single series.
+    One without margins, or of few cells, always is, since that costs little.
     """
     family = table.family
     if not isinstance(family, Smooth) or not (table.shifts or any(own is not None for own in table.known_offsets)):
         return table
+    precise |= not table.shifts or table.data.n_observed < FEW_CELLS
     ends = [needed(table, side, (fitted or {}).get(side), room) for side in (ROWS, COLS)]
     weights = [
-        float(np.quantile(family.line_weights(totals).cpu(), 0.9)) * (PRECISION if precise or not table.shifts else 1)
+        float(np.quantile(family.line_weights(totals).cpu(), 0.9)) * (PRECISION if precise else 1)
         for totals in table.line_totals
     ]
     covering = replace(table, estimator=replace(table.estimator, family=family.covering(ends, weights)))

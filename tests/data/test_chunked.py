@@ -75,9 +75,9 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(tmp_path, monke
 
         def watched(problem, recipe):
             problem.meter.listener = kill_midway
-            return infer(problem, recipe)
+            return learn(problem, recipe)
 
-        monkeypatch.setattr(fitting, "infer", watched)
+        monkeypatch.setattr(fitting, "learn", watched)
         assert_same(pyrobic.fit(held, "poisson", (3, 2)), expected)
         assert len(passes) > 8
         assert not victim.is_running()

@@ -12,7 +12,7 @@ import pyrobic
 from benchmarks import planted as problems
 from benchmarks import structures
 from pyrobic.inference.search import coarse
-from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real, shared
+from tests.helpers import CONJUGATE, PRIORS, THETAS, ari, planted, real, shared, simulate
 
 
 @pytest.mark.parametrize("seed", [500, 501])
@@ -44,7 +44,7 @@ def test_the_true_counts_are_chosen_and_noise_gives_one_block(family, prior):
     assert fit.selection.iloc[0].tolist() == [3, 2, getattr(fit, criterion), True]
     assert fit.selection[criterion].idxmax() == 0
     assert {(4, 2), (2, 2), (3, 3), (3, 1)} <= set(map(tuple, fit.selection.to_numpy()[:, :2]))
-    noise = pyrobic.simulate(family, [THETAS[family][0][:1]], (40, 30))
+    noise = simulate(family, [THETAS[family][0][:1]], (40, 30))
     assert pyrobic.fit(noise.y, family, prior=prior, effort=0.1).n_classes == (1, 1)
 
 
@@ -209,12 +209,16 @@ def test_the_selection_lists_the_neighbours_at_the_values_that_fits_reach(family
 
 
 def test_the_selection_of_a_binned_family_is_on_the_cells():
-    y = planted("negative_binomial", (40, 30)).y
-    fit = pyrobic.fit(y, "negative_binomial", (range(2, 4), 2), margins="both", effort=0.1)
+    y, exposure = (
+        planted("negative_binomial", (40, 30)).y,
+        1 + np.eye(40, 30),
+    )  # one for each cell takes the general route
+    options = {"exposure": exposure, "margins": "both", "effort": 0.1}
+    fit = pyrobic.fit(y, "negative_binomial", (range(2, 4), 2), **options)
     assert not fit.family.exact
     assert len(fit.selection) == 2
     for rows, cols, value, _ in fit.selection.itertuples(index=False):
-        own = pyrobic.fit(y, "negative_binomial", (rows, cols), margins="both", effort=0.1)
+        own = pyrobic.fit(y, "negative_binomial", (rows, cols), **options)
         assert value == pytest.approx(own.elbo, abs=0.1)
 
 

@@ -190,7 +190,7 @@ def least_gain(problem: Problem, tol: float) -> float:
 
 def run_ascent(problem: Problem, recipe: Recipe, state: State) -> Outcome:
     with seeded(recipe.seed):
-        ascent = Ascent(problem, recipe, state, recipe.sites)
+        ascent = Ascent(problem, recipe, state, {})
         trace, converged = ascent.run(recipe.max_iter, least_gain(problem, recipe.tol))
         ascent.write_guide()
         model, guide = ascent.model, ascent.guide

@@ -91,8 +91,7 @@ def under_the_model(found: Found, recipe: Recipe, rng: np.random.Generator) -> F
             best = better
     state = canonical(problem, problem.start(best.ascent.members))
     compared = {counts: Candidate(score, state, True) for counts, score in seen.items() if score <= best.score}
-    sites = {name: value.detach() for name, value in best.ascent.named.items()}
-    return found._replace(state=state, compared=compared, sites=sites)
+    return found._replace(state=state, compared=compared)
 
 
 def _score(ascent: Ascent, elbo: float, recipe: Recipe) -> float:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from types import MappingProxyType
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -57,7 +56,6 @@ class Found(NamedTuple):
     state: State
     compared: dict[tuple[int, ...], Candidate]  # the converged run at the chosen class counts, and at their neighbours
     rough: bool = False  # whether the search used up its allowance
-    sites: Mapping[str, Any] = MappingProxyType({})  # the unconstrained values of an extended model's sites
 
 
 @dataclass(frozen=True)
