@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyrobic.api.starts import checked_init
+from pyrobic.errors import spell
 from pyrobic.inference.cavi import MAX_SWEEPS, ROUGH_TOL, TOL
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search.context import Search, affordable
@@ -53,15 +54,22 @@ def make_recipe(
     shape, names = [axis.size for axis in problem.axes], [table.name for table in problem.tables]
     if method == "gibbs" and not (problem.has_prior and problem.conjugate):
         raise ValueError(
-            "method='gibbs' needs a prior and a conjugate family: not prior=None, ordinal, negative_binomial, "
+            f"{spell('method', 'gibbs')} needs a prior and a conjugate family: "
+            f"not {spell('prior', None)}, ordinal, negative_binomial, "
             "a family of your own, or margins on the logit scale"
         )
     if method == "gibbs" and any(axis.regression for axis in problem.axes):
-        raise ValueError("method='gibbs' cannot draw the coefficients of covariates: use 'cavi' or 'svi'")
+        raise ValueError(f"{spell('method', 'gibbs')} cannot draw the coefficients of covariates: use 'cavi' or 'svi'")
     if method == "gibbs" and max_time is not None:
-        raise ValueError("max_time does not apply to method='gibbs', whose draws must all be taken: lower draws")
+        raise ValueError(
+            f"{spell('max_time')} does not apply to {spell('method', 'gibbs')}, "
+            "whose draws must all be taken: lower draws"
+        )
     if criterion == "elbo" and not problem.has_prior:
-        raise ValueError("criterion='elbo' needs a prior: with prior=None the ELBO always prefers more classes")
+        raise ValueError(
+            f"{spell('criterion', 'elbo')} needs a prior: "
+            f"with {spell('prior', None)} the ELBO always prefers more classes"
+        )
     default = "elbo" if problem.has_prior else "icl"
     criterion = default if criterion is None else choice("criterion", criterion, CRITERIA)
     if isinstance(init, str):
@@ -97,7 +105,7 @@ def choice(argument: str, value: Any, allowed: Any) -> str:
 
 def whole(argument: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{argument} must be a whole number of at least {least}, not {value!r}")
+        raise ValueError(f"{spell(argument)} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
 
@@ -111,7 +119,8 @@ def checked_groups(value: Any) -> tuple[int | None, int | None]:
 def number(argument: str, value: Any, above: float | None = None) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf or value == above:
         raise ValueError(
-            f"{argument} must be a {'number of at least 0' if above is None else 'positive number'}, not {value!r}"
+            f"{spell(argument)} must be a "
+            f"{'number of at least 0' if above is None else 'positive number'}, not {value!r}"
         )
     return float(value)
 
@@ -124,7 +133,9 @@ def _with_known(problem: Problem, ranges: tuple[range, ...]) -> tuple[range, ...
             "known_cols" if number else "known_rows",
         )
         if least > counts[-1]:
-            raise ValueError(f"{argument} holds class {least - 1}, but n_classes allows only {counts[-1]} classes")
+            raise ValueError(
+                f"{spell(argument)} holds class {least - 1}, but {spell('n_classes')} allows only {counts[-1]} classes"
+            )
         narrowed.append(range(max(least, counts[0]), counts[-1] + 1))
     return tuple(narrowed)
 
@@ -135,7 +146,10 @@ def _checked_options(method: str, shape: list[int], options: dict[str, Any]) -> 
         if name == "update_order" and "model" in options:
             raise ValueError("update_order belongs to the plain model, not to one of your own")
         if method not in OPTIONS[name]:
-            raise ValueError(f"{name} belongs to method={' or '.join(map(repr, OPTIONS[name]))}, not to {method!r}")
+            raise ValueError(
+                f"{spell(name)} belongs to {' or '.join(spell('method', one) for one in OPTIONS[name])}, "
+                f"not to {method!r}"
+            )
     checks: dict[str, Any] = {
         "update_order": lambda value: choice("update_order", value, ("alternating", "simultaneous")),
         "batch_size": lambda value: _batch_size(value, shape),
@@ -146,7 +160,9 @@ def _checked_options(method: str, shape: list[int], options: dict[str, Any]) -> 
     }
     checked = {name: checks[name](value) if name in checks else _maker(name, value) for name, value in options.items()}
     if method == "natural" and checked.get("step_size", 1) > 1:
-        raise ValueError(f"step_size must be at most 1 for method='natural', not {checked['step_size']}")
+        raise ValueError(
+            f"{spell('step_size')} must be at most 1 for {spell('method', 'natural')}, not {checked['step_size']}"
+        )
     return checked
 
 

@@ -11,6 +11,7 @@ import torch
 from pyrobic.api.arguments import whole
 from pyrobic.data.containers import as_floats
 from pyrobic.data.exposure import refuse_vector_on_square
+from pyrobic.errors import spell
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.ordinal import Ordinal
 from pyrobic.families.registry import get_family
@@ -85,7 +86,7 @@ def simulate(
     if shape[0] * shape[1] > MAX_STORED:
         raise ValueError(f"shape {shape} has more cells than the limit of {MAX_STORED:,}")
     if not 0 < observed_rate <= 1:
-        raise ValueError(f"observed_rate must lie above 0 and at most at 1, not {observed_rate!r}")
+        raise ValueError(f"{spell('observed_rate')} must lie above 0 and at most at 1, not {observed_rate!r}")
     family = _with_cutpoints(family, cutpoints)
     margins = _margins(family, shape, row_margins, col_margins)
     blocks = _checked_theta(family, torch.tensor(as_floats(theta, "theta").copy()))

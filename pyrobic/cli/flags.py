@@ -65,6 +65,10 @@ MODEL: Flags = {
         "SIDES",
         type=values.one_of("rows", "cols", "both", "none"),
     ),
+    "levels": flag("ordinal: the levels from the lowest to the highest", "A,B,...", type=values.words),
+    "row_batches": flag("a table of row names and batches; each batch gets its own column margins", "FILE"),
+    "row_covariates": flag("a table of row names and covariates, which predict a row's class", "FILE"),
+    "col_covariates": flag("the same for columns", "FILE"),
     "prior": flag("weak (the default), none, or hyperparameters such as a=2,b=2", "PRIOR", type=values.prior),
     "init": flag("the start: search, spectral, dirichlet, or a saved fit", "START"),
     "max_iter": flag("the most sweeps, epochs or steps", "N", type=int),
@@ -75,6 +79,11 @@ MODEL: Flags = {
 
 BY: Flags = {"by": flag("what whole numbers that stand for rows or columns are", choices=("name", "position"))}
 
+BESIDE: Flags = {
+    "batches": flag("of the new rows, if the fit had --row-batches: a table of row names and batches", "FILE"),
+    "covariates": flag("of the new lines, if the fit had covariates: a table of their names and covariates", "FILE"),
+}
+
 FITTING: Flags = {
     "method": flag("how to fit (default: cavi)", choices=("cavi", "svi", "natural", "gibbs")),
     "criterion": flag("what chooses the class counts", choices=("elbo", "icl")),
@@ -84,10 +93,6 @@ FITTING: Flags = {
     "known_rows": flag("row classes to hold fixed: a table with the columns name and class", "FILE"),
     "known_cols": flag("the same for columns", "FILE"),
     **BY,
-    "levels": flag("ordinal: the levels from the lowest to the highest", "A,B,...", type=values.words),
-    "row_batches": flag("a table of row names and batches; each batch gets its own column margins", "FILE"),
-    "row_covariates": flag("a table of row names and covariates, which predict a row's class", "FILE"),
-    "col_covariates": flag("the same for columns", "FILE"),
     "batch_size": flag("svi and natural: the rows and columns of a minibatch", "RxC", type=values.pair),
     "step_size": flag("svi and natural: the step size", "X", type=float),
     "chains": flag("gibbs: the number of chains", "N", type=int),

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 import pyrobic
-from pyrobic.cli.flags import FITTING, MODEL, READING, Flags, given
+from pyrobic.cli.flags import BESIDE, FITTING, MODEL, READING, Flags, given
 from pyrobic.cli.outputs import SAVED_FIT
 from pyrobic.data.readers.files import extension, listing
 from pyrobic.data.readers.options import WIDE, Options
@@ -124,7 +124,7 @@ def library_arguments(args: Namespace, flags: Flags) -> dict[str, Any]:
         arguments["init"] = load_fit(init)
     for name in {"known_rows", "known_cols"} & arguments.keys():
         arguments[name] = _known_labels(arguments[name], args.encoding, name == "known_cols")
-    for name in {"row_batches", "row_covariates", "col_covariates"} & arguments.keys():
+    for name in {"row_batches", "row_covariates", "col_covariates", *BESIDE} & arguments.keys():
         arguments[name] = read_beside(arguments[name], args.encoding)
     if (batches := arguments.get("row_batches")) is not None:
         if batches.shape[1] > 1:

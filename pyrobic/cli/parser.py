@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyrobic.cli import values
-from pyrobic.cli.flags import BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
+from pyrobic.cli.flags import BESIDE, BY, FAMILIES, FILE, FITTING, LISTED, MODEL, add_flags
 from pyrobic.version import __version__
 
 DATA_HELP = "CSV, TSV, Excel, Parquet, SPSS, Stata, MatrixMarket, Cell Ranger's output, BIOM, .npy, .npz or .h5ad"
@@ -107,6 +107,7 @@ def _predict(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--table", metavar="NAME", help="of a fit of several tables, the one that is meant")
     _add_output(parser, "FILE", "the CSV file to write (default: standard output)")
+    add_flags(parser, "with --new-rows or --new-cols", BESIDE)
     add_flags(parser, "with --cells (needed only if names are whole numbers)", BY)
     _add_reading(parser)
 

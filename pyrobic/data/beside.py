@@ -12,6 +12,7 @@ from pyrobic.data.frames import to_pandas
 from pyrobic.data.labelled import Labelled
 from pyrobic.data.names import by_name, match_names
 from pyrobic.data.storage import LINES
+from pyrobic.errors import spell
 
 NAMED = 5
 """The lines that an error names."""
@@ -26,15 +27,17 @@ def aligned(given: Any, data: Labelled, side: int, argument: str) -> pd.DataFram
     try:
         frame = pd.DataFrame(given.numpy(force=True) if hasattr(given, "detach") else given).infer_objects()
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{argument} must be a frame, a Series or an array with an entry for each line") from error
+        raise ValueError(
+            f"{spell(argument)} must be a frame, a Series or an array with an entry for each line"
+        ) from error
     line, wanted = LINES[side], data.names[side]
     if wanted is not None and not frame.index.equals(wanted) and by_name(frame.index, wanted):
         positions = match_names(frame.index, wanted, argument)
         if (positions < 0).any():
-            raise ValueError(f"{argument} has no entry for {_some(wanted[positions < 0], line)}")
+            raise ValueError(f"{spell(argument)} has no entry for {_some(wanted[positions < 0], line)}")
         return frame.iloc[positions]
     if len(frame) != data.shape[side]:
-        raise ValueError(f"{argument} has {len(frame):,} entries, but data has {data.shape[side]:,} {line}s")
+        raise ValueError(f"{spell(argument)} has {len(frame):,} entries, but data has {data.shape[side]:,} {line}s")
     return frame
 
 
@@ -43,7 +46,7 @@ def refuse_missing(frame: pd.DataFrame, data: Labelled, side: int, argument: str
     if missing.any():
         which = f" of {', '.join(map(repr, frame.columns[missing.any(0)][:NAMED]))}" * (list(frame.columns) != [0])
         raise ValueError(
-            f"{argument} is missing a value{which} for {_some(data.index(side)[missing.any(1)], LINES[side])}: "
+            f"{spell(argument)} is missing a value{which} for {_some(data.index(side)[missing.any(1)], LINES[side])}: "
             f"fill those in, or leave those {LINES[side]}s out of the data"
         )
 

@@ -13,6 +13,7 @@ from pyrobic.data.dense import DenseStorage
 from pyrobic.data.levels import encode
 from pyrobic.data.sparse import wrap_sparse
 from pyrobic.data.storage import Storage
+from pyrobic.errors import spell
 from pyrobic.limits import check_shape
 
 
@@ -36,7 +37,9 @@ def convert(given: Any, unlisted: str | None) -> Converted:
     if sp.issparse(matrix.values) and unlisted:
         return Converted(wrap_sparse(matrix.values, unlisted), None, matrix.names)
     if unlisted == "missing":
-        raise ValueError("unlisted='missing' is for sparse data; in a dense matrix, mark missing cells with NaN")
+        raise ValueError(
+            f"{spell('unlisted', 'missing')} is for sparse data; in a dense matrix, mark missing cells with NaN"
+        )
     array, levels = encode(matrix.dense("data"), matrix.orders)
     return Converted(DenseStorage(array), levels, matrix.names)
 

@@ -14,6 +14,7 @@ from pyrobic.data.frames import as_table
 from pyrobic.data.levels import is_number
 from pyrobic.data.long import Pivot, table_column, table_lines
 from pyrobic.data.names import match_names
+from pyrobic.errors import spell
 
 
 def count_events(table: Any, row: Hashable, col: Hashable, time: Hashable, window: Any, unit: Any) -> Pivot:
@@ -87,7 +88,7 @@ def _check_spans(times: pd.Series, windows: np.ndarray, lengths: np.ndarray, uni
         at = int(too_long.argmax())
         raise ValueError(
             f"the events span {spans[at]:g}, which is longer than their window of {lengths[at]:g}; "
-            f"beside a date or a duration, a number counts in steps of unit='{unit}'"
+            f"beside a date or a duration, a number counts in steps of {spell('unit', str(unit))}"
         )
 
 

@@ -13,6 +13,7 @@ from pyrobic.data.containers import as_array
 from pyrobic.data.levels import is_number
 from pyrobic.data.names import has_names, match_names
 from pyrobic.data.storage import LINES
+from pyrobic.errors import spell
 
 _WHOLE = re.compile(r"-?[0-9]+(?=(\.0*)?$)")
 
@@ -47,7 +48,7 @@ class Lookup:
             raise ValueError(f"{argument} must hold whole numbers or names, not {asked.dtype}")
         if by == "position" and len(numbers):
             odd = next(line for line in asked if not (is_number(line) and line % 1 == 0))
-            raise ValueError(f"{argument} must hold whole numbers for by='position', not {odd!r}")
+            raise ValueError(f"{argument} must hold whole numbers for {spell('by', 'position')}, not {odd!r}")
         return self._as_names(asked, match_names(self.index, asked, argument), argument)[codes].reshape(lines.shape)
 
     @cached_property
@@ -66,7 +67,7 @@ class Lookup:
                 return self._as_positions(numbers, argument)
             raise ValueError(
                 f"{argument} holds {numbers[named != numbers][0]}, which may be a {self.line}'s name or its position, "
-                "and the two differ: say which with by='name' or by='position'"
+                f"and the two differ: say which with {spell('by', 'name')} or {spell('by', 'position')}"
             )
         if asked.isin(numbered.index[numbered.index.duplicated()]).any():  # 7 and 007, or a name that is repeated
             named = match_names(self.index, asked, argument)

@@ -12,13 +12,12 @@ from torch.distributions import Distribution
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import Piece
+from pyrobic.errors import spell
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.bernoulli import Bernoulli, BetaPosterior
 from pyrobic.families.estimators import Moments
 from pyrobic.families.logit import Logit
 from pyrobic.families.poisson import as_counts
-
-NEEDS_TRIALS = "the binomial family needs the number of trials of each cell: pass them as exposure"
 
 MOST_CONCENTRATION = 1e8
 """A Beta that is narrower than this would lose its digits in the log-gamma function."""
@@ -34,7 +33,7 @@ class Binomial(Bernoulli):
     def encode(self, data: Data) -> Data:
         data = as_counts(data, self.name)
         if data.exposure is None:
-            raise ValueError(NEEDS_TRIALS)
+            raise _needs_trials()
         data.check_exposure()
         if cell := data.exposure.compact().first(lambda piece: np.floor(piece.y) < piece.y):
             raise ValueError(f"exposure must hold whole numbers of trials, but {data.where(*cell)} has a fraction")
@@ -82,5 +81,11 @@ def _beta_binomial(mean: Tensor, concentration: Tensor, trials: Tensor | None) -
 
 def _trials(exposure: Tensor | None) -> Tensor:
     if exposure is None or (exposure % 1).any():
-        raise ValueError(f"{NEEDS_TRIALS}, in whole numbers")
+        raise _needs_trials()
     return exposure
+
+
+def _needs_trials() -> ValueError:
+    return ValueError(
+        f"the binomial family needs the number of trials of each cell, in whole numbers: give {spell('exposure', ...)}"
+    )

@@ -18,6 +18,7 @@ from pyrobic.data.data import Data
 from pyrobic.data.entries import Entries, list_entries
 from pyrobic.data.powers import Powers
 from pyrobic.data.storage import Backend, Products, Statistics
+from pyrobic.errors import spell
 from pyrobic.families.base import SizeFactors
 from pyrobic.families.coding import Coding, make_coding
 from pyrobic.families.numerical import NumericalEstimate, NumericalPosterior, Terms
@@ -106,7 +107,9 @@ class General(Unconstrained):
         rule = f"the {self.name} family needs values in {support}"
         data.require(lambda y: (y == y) & ~support.check(torch.tensor(y, dtype=torch.float64)).numpy(), rule)
         if data.cells.unlisted_zeros and not support.check(torch.zeros(())):
-            raise ValueError(f"data: {rule}, but its unlisted cells are zero; did you mean unlisted='missing'?")
+            raise ValueError(
+                f"data: {rule}, but its unlisted cells are zero; did you mean {spell('unlisted', 'missing')}?"
+            )
         return data
 
     def adapt(self, data: Data) -> Self:

@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import Piece
+from pyrobic.errors import step
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.estimators import EDGE, EMPTY, Moments, PointEstimate, Posterior, emptied, on_device
 
@@ -23,7 +24,9 @@ def as_counts(data: Data, family: str) -> Data:
     profile = data.profile(log_factorials=True)
     if profile.not_counts or not np.isfinite(profile.squares):
         rule = f"the {family} family needs finite counts (0, 1, 2, ...)"
-        data.require(lambda y: (y < 0) | (np.floor(y) < y) | (y.astype(np.float64) > 1e150), rule)
+        data.require(lambda y: (y < 0) | (y.astype(np.float64) > 1e150), rule)
+        estimates = step("round estimated counts, as from salmon or kallisto: for a file, use", rounded=True)
+        data.require(lambda y: np.floor(y) < y, rule, estimates, step("for measurements, use", family="gaussian"))
     return data
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from pyrobic.data.storage import ROWS
+from pyrobic.errors import spell
 from pyrobic.inference import cavi
 from pyrobic.inference.bridge import extended_outcome, read_guide, to_pyro
 from pyrobic.inference.elbo import full_elbo
@@ -171,7 +172,7 @@ def _batch(model: Any, recipe: Recipe, loss: str) -> tuple[int, ...] | None:
     if loss == "enumerated":
         if batch is not None and _terms(model, batch) > MAX_TERMS:
             raise ValueError(
-                f"batch_size={batch} needs {_terms(model, batch):,} likelihood terms in each step, "
+                f"{spell('batch_size', batch)} needs {_terms(model, batch):,} likelihood terms in each step, "
                 f"past the limit of {MAX_TERMS:,}: choose a smaller one"
             )
         batch = batch or _fitting(model, BATCH_TERMS)

@@ -19,6 +19,7 @@ from torch import Tensor
 from pyrobic.data.beside import aligned, as_text, refuse_missing
 from pyrobic.data.data import Data
 from pyrobic.data.storage import COLS, ROWS, Products
+from pyrobic.errors import spell
 from pyrobic.limits import MAX_LEVELS
 
 
@@ -44,7 +45,7 @@ def for_new_lines(fitted: Batches, side: int, data: Data, shared: np.ndarray, gi
         effects = fitted.effects.new_full((len(fitted.names), data.shape[COLS]), neutral)
         return replace(fitted, labels=fitted.labels[shared], effects=effects)
     if given is None:
-        raise ValueError("batches is needed for the new rows, because the fit had row_batches")
+        raise ValueError(f"{spell('batches')} is needed for the new rows, because the fit had {spell('row_batches')}")
     given = [given] * data.shape[ROWS] if np.isscalar(given) else given
     labels = batch_labels(given, data, "batches", fitted.names)[1]
     return replace(fitted, labels=torch.tensor(labels), effects=fitted.effects[:, shared])
@@ -54,7 +55,7 @@ def batch_labels(given: Any, data: Data, argument: str, names: pd.Index | None =
     """The names of the batches, unless they are known already, and the number of each row's."""
     frame = aligned(given, data, ROWS, argument)
     if frame.shape[1] != 1:
-        raise ValueError(f"{argument} must hold one label for each row, not {frame.shape[1]} columns")
+        raise ValueError(f"{spell(argument)} must hold one label for each row, not {frame.shape[1]} columns")
     refuse_missing(frame, data, ROWS, argument)
     labels = frame.iloc[:, 0].to_numpy()
     if names is None:
@@ -62,13 +63,14 @@ def batch_labels(given: Any, data: Data, argument: str, names: pd.Index | None =
         names = pd.Index(sorted(distinct, key=lambda name: (str(type(name)), name)), name="batch")
         if len(names) > min(MAX_LEVELS, max(len(labels) / 2, 1)):
             raise ValueError(
-                f"{argument} has {len(names):,} different labels for {len(labels):,} rows: a batch must hold "
+                f"{spell(argument)} has {len(names):,} different labels for {len(labels):,} rows: a batch must hold "
                 f"several rows, and there may be at most {MAX_LEVELS:,} batches"
             )
     numbers = pd.Index(as_text(names)).get_indexer(as_text(labels))
     if (numbers < 0).any():
         raise ValueError(
-            f"{argument} holds {labels[numbers < 0][0]!r}, but the fit knows the effects of {list(names[:12])} only: "
+            f"{spell(argument)} holds {labels[numbers < 0][0]!r}, "
+            f"but the fit knows the effects of {list(names[:12])} only: "
             "fit the old rows and the new ones together"
         )
     return names, numbers

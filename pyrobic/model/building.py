@@ -15,6 +15,7 @@ from pyrobic.data.dense import DenseStorage
 from pyrobic.data.names import has_names
 from pyrobic.data.storage import COLS, ROWS, Backend
 from pyrobic.data.units import measure
+from pyrobic.errors import spell
 from pyrobic.families.base import BaseFamily, checked_number
 from pyrobic.families.smooth import Smooth
 from pyrobic.meter import Meter
@@ -75,15 +76,20 @@ def make_problem(
             labels = known_labels(known_cols[number], source.data, COLS, by, device)
             own_prior, predictors = class_prior(checked_number("pi", hyper.pop("pi", pi_prior))), covariates[number]
             sides, each = _margin_sides(margins[number], source), is_each(counts[number])
-            given = {"known_cols": labels, "col_covariates": predictors, "row_batches": batched[number]}
-            given[f"margins={margins[number]!r}"] = COLS in sides or None
+            given = {
+                spell("known_cols"): labels,
+                spell("col_covariates"): predictors,
+                spell("row_batches"): batched[number],
+            }
+            given[spell("margins", margins[number])] = COLS in sides or None
             if each and (name := next((name for name, value in given.items() if value is not None), None)):
                 raise ValueError(f"{name} does not apply where each column is a class, with a theta of its own")
             axes.append(Axis(size, own_prior, labels, regression(predictors, source.data, COLS)))
             if batched[number] is not None:
                 if source.family.margin is None:
                     raise ValueError(
-                        f"row_batches does not apply to the {source.family.name} family, which has no margins"
+                        f"{spell('row_batches')} "
+                        f"does not apply to the {source.family.name} family, which has no margins"
                     )
                 sides = sorted({*sides, COLS})
             if each and not sides:
@@ -141,8 +147,10 @@ def _with_margin_prior(table: Table, hyper: dict[str, Any]) -> Table:
 def _in_batches(table: Table, given: Any) -> Table:
     """The table with batches that have no effect yet."""
     if COLS not in table.fitted_margins:
-        raise ValueError(f"row_batches needs margins that are fitted, which the {table.family.name} family lacks here")
-    (names, labels), device = batch_labels(given, table.data, "row_batches"), table.backend.device
+        raise ValueError(
+            f"{spell('row_batches')} needs margins that are fitted, which the {table.family.name} family lacks here"
+        )
+    (names, labels), device = batch_labels(given, table.data, spell("row_batches")), table.backend.device
     effects = table.fitted_margins[COLS].first.new_full(
         (len(names), table.data.shape[COLS]), table.fitted_margins[COLS].prior.neutral
     )
@@ -153,7 +161,9 @@ def _in_batches(table: Table, given: Any) -> Table:
 def _batches_by_table(given: Any, names: Sequence[str], suited: list[bool]) -> list[Any]:
     """The same rows have the same batches, which go to the tables that can have column margins."""
     if given is not None and not any(suited) and len(names) > 1:
-        raise ValueError("row_batches gives column margins to each batch, but none of these tables can have any")
+        raise ValueError(
+            f"{spell('row_batches')} gives column margins to each batch, but none of these tables can have any"
+        )
     return [given if suits or len(names) == 1 else None for suits in suited]
 
 
@@ -169,7 +179,7 @@ def _covariates_by_table(given: Any, names: Sequence[str], suited: list[bool]) -
 def _regression(given: Any, data: Data, side: int, has_prior: bool, device: torch.device) -> Regression | None:
     if given is None:
         return None
-    encoding, design = Encoding.of(given, data, side, ("row_covariates", "col_covariates")[side])
+    encoding, design = Encoding.of(given, data, side, spell(("row_covariates", "col_covariates")[side]))
     return Regression(encoding, torch.tensor(design, device=device), has_prior)
 
 
@@ -212,4 +222,4 @@ def _checked_device(device: Any, dtype: Any) -> torch.device:
     try:
         return torch.empty(0, dtype=torch.float64, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f"device={device!r} cannot be used here: {str(error).splitlines()[0]}") from error
+        raise ValueError(f"{spell('device', device)} cannot be used here: {str(error).splitlines()[0]}") from error

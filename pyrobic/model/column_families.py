@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyrobic.data.columns import kind_of
+from pyrobic.errors import spell
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.general import Family
 from pyrobic.families.ordinal import Ordinal
@@ -32,7 +33,9 @@ def with_levels(family: Any, levels: Any) -> Any:
     if isinstance(levels, str | Set | Mapping) or np.ndim(levels) != 1:
         raise ValueError(f"levels must be a list, from the lowest level to the highest, not {levels!r}")
     if not has_ordinal(family):
-        raise ValueError("levels gives the order of the ordinal family's levels, but family does not name 'ordinal'")
+        raise ValueError(
+            f"{spell('levels')} orders the ordinal family's levels, but {spell('family')} does not name 'ordinal'"
+        )
     if isinstance(family, Mapping):
         return {key: with_levels(own, levels) if has_ordinal(own) else own for key, own in family.items()}
     return Ordinal(order=pd.Index(levels).tolist())
@@ -58,7 +61,7 @@ def column_families(frame: pd.DataFrame, family: Any) -> tuple[list[BaseFamily],
         found = "; ".join(f"{label!r} holds {kind}" for label, kind in list(unfit.items())[:8])
         raise ValueError(
             f"data has columns that fit no family: {found}. Leave them out, with frame.drop(columns={list(unfit)!r}) "
-            "or for a file with drop_cols=; make one the row names; or give it a family by name"
+            f"or for a file with {spell('drop_cols', ...)}; make one the row names; or give it a family by name"
         )
     families = [get_family(BY_KIND[kinds[at]] if at in kinds else own) for at, own in enumerate(asked)]
     sources = {families[at].name: own for at, own in enumerate(asked)}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyrobic.data.containers import as_floats
+from pyrobic.errors import spell
 from pyrobic.limits import FREE_CLASSES, MAX_CLASSES
 from pyrobic.model.options import by_table, in_table
 
@@ -46,7 +47,10 @@ def count_ranges(n_classes: Any, names: Sequence[str], sizes: Sequence[int]) -> 
 
 def fixed_counts(ranges: Sequence[range], n_classes: Any) -> tuple[int, ...]:
     if max(map(len, ranges)) > 1:
-        raise ValueError(f"n_classes must be two numbers here, not {n_classes!r}: only init='search' chooses counts")
+        raise ValueError(
+            f"{spell('n_classes')} must be two numbers here, not {n_classes!r}: "
+            f"only {spell('init', 'search')} chooses counts"
+        )
     return tuple([counts[0] for counts in ranges])
 
 
@@ -59,10 +63,14 @@ def _counts(counts: Any, size: int, line: str) -> range:
         kinds = "a number from 1, a range of step 1, " + "'each', " * (line == "column")
         raise ValueError(f"n_classes must give the {line}s {kinds}or None, not {counts!r}")
     if counts[0] > size:
-        raise ValueError(f"n_classes asks for {counts[0]} {line} classes, more classes than the {size} {line}s of data")
+        raise ValueError(
+            f"{spell('n_classes')} asks for {counts[0]} {line} classes, more classes than the {size} {line}s of data"
+        )
     counts = range(counts[0], min(counts[-1], size) + 1)
     if counts[-1] > MAX_CLASSES:
-        raise ValueError(f"n_classes asks for {counts[-1]:,} {line} classes, past the limit of {MAX_CLASSES:,}")
+        raise ValueError(
+            f"{spell('n_classes')} asks for {counts[-1]:,} {line} classes, past the limit of {MAX_CLASSES:,}"
+        )
     return counts
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyrobic.data.beside import aligned, as_text, refuse_missing
 from pyrobic.data.labelled import Labelled
+from pyrobic.errors import spell
 
 MOST_TERMS = 100
 """The most columns of the design matrix."""
@@ -31,7 +32,9 @@ class Encoding:
         if len(encoding.terms) > MOST_TERMS:
             name, levels = max(encoding.levels.items(), key=lambda item: len(item[1] or ()))
             most = f" Of those, {name!r} makes {len(levels) - 1:,}: leave it out, or join its levels." if levels else ""
-            raise ValueError(f"{argument} makes {len(encoding.terms):,} terms, past the limit of {MOST_TERMS}.{most}")
+            raise ValueError(
+                f"{spell(argument)} makes {len(encoding.terms):,} terms, past the limit of {MOST_TERMS}.{most}"
+            )
         values = encoding._values(frame, argument)
         numbers = [own is None for own in encoding.levels.values() for _ in range(len(own) - 1 if own else 1)]
         units = np.where(np.array(numbers, bool) & (np.ptp(values, axis=0) > 0), values.std(0), 1.0)
@@ -40,7 +43,9 @@ class Encoding:
         sizes = abs(np.diagonal(np.linalg.qr(design, mode="r"))) / len(design) ** 0.5
         if len(sizes) < design.shape[1] or (sizes < 1e-7).any():
             name = encoding.terms[np.r_[sizes < 1e-7, True].argmax()]
-            raise ValueError(f"in {argument}, {name!r} is constant or follows from the other covariates: leave it out")
+            raise ValueError(
+                f"in {spell(argument)}, {name!r} is constant or follows from the other covariates: leave it out"
+            )
         return encoding, design
 
     @property
@@ -72,7 +77,9 @@ class Encoding:
             )
             if (unknown := own.isna() if levels is None else ~own.isin(levels)).any():
                 known = "numbers" if levels is None else f"the levels {levels}"
-                raise ValueError(f"{argument} holds {frame[name][unknown].iloc[0]!r} as {name!r}, which had {known}")
+                raise ValueError(
+                    f"{spell(argument)} holds {frame[name][unknown].iloc[0]!r} as {name!r}, which had {known}"
+                )
             columns.append(own.to_numpy(float)[:, None] if levels is None else own.to_numpy()[:, None] == levels[1:])
         return np.hstack(columns)
 
@@ -84,9 +91,9 @@ def _checked(given: Any, data: Labelled, side: int, argument: str, names: list[s
     frame = aligned(given, data, side, argument)
     frame = frame.rename(columns=str if isinstance(given, pd.DataFrame) else _column_name)
     if frame.columns.has_duplicates or not frame.shape[1]:
-        raise ValueError(f"{argument} must have at least one column, each with a name of its own")
+        raise ValueError(f"{spell(argument)} must have at least one column, each with a name of its own")
     if absent := [name for name in names or () if name not in frame]:
-        raise ValueError(f"{argument} has no column {absent[0]!r}, which the fit's covariates had")
+        raise ValueError(f"{spell(argument)} has no column {absent[0]!r}, which the fit's covariates had")
     frame = frame[names or frame.columns]
     refuse_missing(frame, data, side, argument)
     return frame
@@ -100,9 +107,11 @@ def _levels(column: pd.Series, argument: str) -> list[str] | None:
     if column.dtype.kind in "biuf":
         return None
     if column.dtype.kind != "O":
-        raise ValueError(f"in {argument}, {column.name!r} holds {column.dtype}: turn it into numbers or categories")
+        raise ValueError(
+            f"in {spell(argument)}, {column.name!r} holds {column.dtype}: turn it into numbers or categories"
+        )
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     levels = column.cat.remove_unused_categories().cat.categories if declared else np.unique(as_text(column))
     if len(levels) == 1:
-        raise ValueError(f"in {argument}, {column.name!r} is constant: leave it out")
+        raise ValueError(f"in {spell(argument)}, {column.name!r} is constant: leave it out")
     return as_text(levels).tolist()

@@ -17,6 +17,7 @@ from pyrobic.data.placed import share_rows
 from pyrobic.data.scales import Column, group_by_scale, one_scale
 from pyrobic.data.storage import COLS, ROWS
 from pyrobic.data.units import Units, measure, two_values
+from pyrobic.errors import spell
 from pyrobic.families.base import BaseFamily
 from pyrobic.families.bernoulli import WORDS
 from pyrobic.families.registry import get_family
@@ -55,7 +56,9 @@ def as_dataset(data: Any, family: Any, exposure: Any = None, unlisted: Any = Non
         return _from_matrices(data, family, exposure, unlisted)
     if isinstance(family, Mapping) or is_mixed(family):
         if unlisted == "missing":
-            raise ValueError("unlisted='missing' is for sparse data; in a data frame, mark missing cells with NaN")
+            raise ValueError(
+                f"{spell('unlisted', 'missing')} is for sparse data; in a data frame, mark missing cells with NaN"
+            )
         return _from_columns(data, family, exposure)
     family = get_family(family)
     data = as_data(data, exposure, unlisted)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyrobic.data.data import Data
 from pyrobic.data.storage import LINES
+from pyrobic.errors import spell
 from pyrobic.inference.classify import Classified, NewCells, classify
 from pyrobic.model.axes import ClassPrior
 from pyrobic.model.options import in_table
@@ -72,13 +73,15 @@ def _design(fit: TablePredictor, axis: int, data: Data, side: int, beside: Besid
     """The design matrix of the new lines' covariates. Raises if what is given does not suit the fit."""
     regression, argument = fit.record.axes[axis].regression, ("row_covariates", "col_covariates")[side]
     if beside.batches is not None and not any(table.batches for table in fit.record.tables):
-        raise ValueError("batches is for a fit with row_batches: leave it out")
+        raise ValueError(f"{spell('batches')} is for a fit with {spell('row_batches')}: leave it out")
     if regression is None:
         if beside.covariates is not None:
-            raise ValueError(f"covariates is for a fit with {argument}: leave it out")
+            raise ValueError(f"{spell('covariates')} is for a fit with {spell(argument)}: leave it out")
         return None
     if beside.covariates is None:
-        raise ValueError(f"covariates is needed for the new {LINES[side]}s, because the fit had {argument}")
+        raise ValueError(
+            f"{spell('covariates')} is needed for the new {LINES[side]}s, because the fit had {spell(argument)}"
+        )
     return torch.tensor(regression.encoding.design(beside.covariates, data, side, "covariates"))
 
 

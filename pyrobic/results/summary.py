@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyrobic.data.names import name_text
 from pyrobic.data.storage import COLS, LINES, ROWS
+from pyrobic.errors import spell
 from pyrobic.model.batches import Batches
 from pyrobic.model.margins import PRIORS
 from pyrobic.model.problem import side_of
@@ -59,8 +60,8 @@ def facts(fit: Estimates) -> dict[str, str]:
     model = list(
         dict.fromkeys("conjugate prior" if part.family.conjugate else "Laplace posterior" for part in fit.parts)
     )
-    model = model if fit.has_prior else ["point estimates (prior=None)"]
-    model += [f"margins={fit.margins!r}"] * bool(fit.margins)
+    model = model if fit.has_prior else [f"point estimates ({spell('prior', None)})"]
+    model += [spell("margins", fit.margins)] * bool(fit.margins)
     model += [f"{len(batches.names)} row batches" for batches in _batches(fit)[:1]]
     model += [f"{axis_name(fit, at)} covariates" for at, axis in enumerate(fit.record.axes) if axis.regression]
     model += ["exposure"] * any(table.had_exposure for table in fit.record.tables)
@@ -115,7 +116,7 @@ def notes(fit: Estimates) -> list[str]:
         if (share := baseline_share(part, side)) >= BY_TOTALS:
             found.append(
                 f"The {line} classes follow the {line} totals, which make up {share:.0%} of how they differ. "
-                f"To classify by pattern instead, use margins={('rows', 'cols')[side]!r} or 'both'."
+                f"To classify by pattern instead, use {spell('margins', ('rows', 'cols')[side])} or 'both'."
             )
     return found + confounded(fit)
 
@@ -147,10 +148,14 @@ def confounded(fit: Estimates) -> list[str]:
 
 def unconverged(fit: Estimates) -> str:
     if fit.record.outcome.cut_short:
-        return f"The fit was cut short at max_time={fit.record.recipe.max_time:g} seconds: this is the best so far."
+        seconds = fit.record.recipe.max_time or 0
+        limit = spell("max_time", seconds if seconds % 1 else int(seconds))
+        return f"The fit was cut short at {limit} seconds: this is the best so far."
     if fit.method == "gibbs":
         return "The chains have not converged (split R-hat above 1.05): raise draws, or use fewer classes."
-    return f"The fit has not converged within max_iter={fit.record.recipe.max_iter}: raise max_iter."
+    return (
+        f"The fit has not converged within {spell('max_iter', fit.record.recipe.max_iter)}: raise {spell('max_iter')}."
+    )
 
 
 def at_ceiling(fit: Partition, axis: int) -> bool:

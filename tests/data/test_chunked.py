@@ -64,7 +64,7 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(tmp_path, monke
         held = da.from_zarr(str(tmp_path / "y.zarr")).persist()
         assert_same(pyrobic.fit(held, "poisson", (3, 2)), expected)
 
-        psutil, infer, passes = pytest.importorskip("psutil"), fitting.infer, []
+        psutil, learn, passes = pytest.importorskip("psutil"), fitting.learn, []
         address = next(iter(client.who_has(held).values()))[0]
         victim = psutil.Process(next(w.pid for w in cluster.workers.values() if w.worker_address == address))
 

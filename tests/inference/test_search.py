@@ -212,7 +212,7 @@ def test_the_selection_of_a_binned_family_is_on_the_cells():
     y, exposure = (
         planted("negative_binomial", (40, 30)).y,
         1 + np.eye(40, 30),
-    )  # one for each cell takes the general route
+    )  # so it is binned
     options = {"exposure": exposure, "margins": "both", "effort": 0.1}
     fit = pyrobic.fit(y, "negative_binomial", (range(2, 4), 2), **options)
     assert not fit.family.exact

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrobic.cli.flags import READING, given
-from pyrobic.cli.inputs import as_lines, load_fit, read_data, read_for
+from pyrobic.cli.flags import BESIDE, READING, given
+from pyrobic.cli.inputs import as_lines, library_arguments, load_fit, read_data, read_for
 from pyrobic.cli.outputs import check_free, staged, with_names, write_table
 from pyrobic.cli.parser import UsageError
 from pyrobic.data.readers.listed import listed_columns
@@ -23,6 +23,8 @@ from pyrobic.results.queries import split_like
 def run(args: Namespace) -> None:
     if args.by is not None and args.cells is None:
         raise UsageError("--by belongs to --cells")
+    if (args.batches and args.new_rows is None) or (args.covariates and not (args.new_rows or args.new_cols)):
+        raise UsageError("--batches belongs to --new-rows, and --covariates to --new-rows or --new-cols")
     if args.out is not None:
         check_free(args.out.parent, [args.out.name], args.overwrite)
     table = _predictions(args)
@@ -36,7 +38,7 @@ def run(args: Namespace) -> None:
 
 
 def _predictions(args: Namespace) -> pd.DataFrame:
-    fit = load_fit(args.fit)
+    fit, beside = load_fit(args.fit), library_arguments(args, BESIDE)
     if args.table not in (None, *fit.tables):
         raise ValueError(f"--table must be one of {', '.join(fit.tables)}, not {args.table!r}")
     if args.impute is not None:
@@ -49,12 +51,12 @@ def _predictions(args: Namespace) -> pd.DataFrame:
     if args.new_rows is not None:
         new = {args.table: read_data(args.new_rows, args, True)} if args.table else read_for(fit, args.new_rows, args)
         first = next(iter(split_like(fit.record, new, None, None).values()))
-        return _membership_table(fit, "rows", first.row_names, fit.classify_rows(new))
+        return _membership_table(fit, "rows", first.row_names, fit.classify_rows(new, **beside))
     if fit.several and not args.table:
         raise UsageError(f"say with --table which table the new columns belong to: {', '.join(fit.tables)}")
     new = read_data([args.new_cols], args)
     part = fit.tables[args.table] if args.table else fit
-    return _membership_table(part, "cols", new.col_names, part.classify_cols(new))
+    return _membership_table(part, "cols", new.col_names, part.classify_cols(new, **beside))
 
 
 def _membership_table(fit: Any, side: str, names: list[str], phi: np.ndarray) -> pd.DataFrame:
