@@ -97,6 +97,7 @@ def _method(fit: Estimates, changes: Mapping[str, Any]) -> dict[str, Any]:
         found["criterion"] = recipe.criterion
     if method == recipe.method:
         found |= {name: getattr(recipe, name) for name, methods in OPTIONS.items() if method in methods}
+        found["update_order"] = None if recipe.update_order == "alternating" else recipe.update_order
         found["batch_size"] = recipe.batch_size and (recipe.batch_size[ROWS], max(recipe.batch_size[1:]))
         found |= {"max_iter": recipe.max_iter, "max_time": recipe.max_time}
         found["tol"] = None if recipe.rough_tol else recipe.tol

@@ -75,7 +75,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         def score() -> float:
             nonlocal state
             if extended:
-                return _estimated_elbo(model, guide, reason is None)
+                return estimated_elbo(model, guide, reason is None)
             value, state = full_elbo(problem, read_guide(model, guide))
             return value
 
@@ -188,7 +188,7 @@ def _fitting(model: Any, terms: int) -> tuple[int, ...]:
     return rows, min(n_cols[0], cells // rows)
 
 
-def _estimated_elbo(model: Any, guide: Any, factored: bool) -> float:
+def estimated_elbo(model: Any, guide: Any, factored: bool) -> float:
     """The ELBO on all cells. It always uses the same draws of the globals, so that its changes are not noise."""
     from pyro.infer import TraceEnum_ELBO
 

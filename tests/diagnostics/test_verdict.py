@@ -16,7 +16,7 @@ from benchmarks import calibration
 from pyrobic.diagnostics import computation, misfit, runs
 from pyrobic.diagnostics.verdict import FAULTS
 from pyrobic.inference import gibbs
-from tests.helpers import ROOT, THETAS, classic3, planted
+from tests.helpers import ROOT, THETAS, classic3, planted, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrobic.FitWarning")
 RATES = np.array(calibration.RATES)
@@ -106,7 +106,7 @@ SOUND = [(family, {"prior": prior}) for family in THETAS for prior in ("weak", N
 @functools.cache
 def sound(number):
     family, options = SOUND[number]
-    y = pyrobic.simulate(family, calibration.THETAS[family], (70, 60), observed_rate=0.9).y
+    y = simulate(family, (THETAS | calibration.THETAS)[family], (70, 60), observed_rate=0.9).y
     return pyrobic.diagnose(pyrobic.fit(y, family, (3, 2), **options))
 
 
@@ -284,14 +284,24 @@ def test_large_data_are_judged_from_a_part(monkeypatch):
     assert not pyrobic.diagnose(weak())["mean_field"].ok
 
 
+class Counts(pyrobic.Family):
+    parameters = {"rate": dist.constraints.positive}
+    takes_exposure = True
+
+    def distribution(self, rate, exposure):
+        return dist.Poisson(rate * exposure)
+
+
 def test_a_general_family_is_run_again_on_part_of_large_data(monkeypatch):
     monkeypatch.setattr(runs, "MOST_LISTED", 2000)
-    stuck = from_labels(lambda z: z.clip(0, 1), (3, 2), "negative_binomial", prior=None, margins="cols")
+    truth = planted("poisson")
+    rows, cols = truth.row_labels, truth.col_labels
+    stuck = pyrobic.fit(truth.y, Counts, (3, 2), init=(rows.clip(0, 1), cols), prior=None, margins="cols")
     part, _ = runs.runnable(stuck, 0)
     assert part.shape == (40, 50)
     assert (part.row_labels == stuck.row_labels[part.row_names]).all()
     assert not pyrobic.diagnose(stuck)["agreement"].ok
-    assert pyrobic.diagnose(from_labels(lambda z: z, (3, 2), "negative_binomial")).ok
+    assert pyrobic.diagnose(pyrobic.fit(truth.y, Counts, init=(rows, cols))).ok
 
 
 def test_a_family_without_moments_is_checked():
