@@ -12,6 +12,7 @@ nav:
   - The search: search.md
   - CAVI and stochastic VI: methods.md
   - Diagnostics: diagnostics.md
+  - Ensembles: ensembles.md
   - Prediction: prediction.md
   - Pictures, tables and saved fits: results.md
   - Files: files.md

@@ -33,7 +33,14 @@ CASES = {
         TABLES,
         FAMILIES,
         (3, {"genes": 2, "*": "each"}),
-        {"margins": "rows", "method": "gibbs", "draws": 12, "chains": 2, "tol": 0, "max_iter": 20},
+        {
+            "margins": {"calls": None, "*": "rows"},
+            "method": "gibbs",
+            "draws": 12,
+            "chains": 2,
+            "tol": 0,
+            "max_iter": 20,
+        },
     ),
 }
 

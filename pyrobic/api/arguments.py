@@ -11,6 +11,7 @@ import numpy as np
 
 from pyrobic.api.starts import checked_init
 from pyrobic.errors import spell
+from pyrobic.inference import gibbs
 from pyrobic.inference.cavi import MAX_SWEEPS, ROUGH_TOL, TOL
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search.context import Search, affordable
@@ -52,14 +53,8 @@ def make_recipe(
 ) -> Recipe:
     choice("method", method, DEFAULTS)
     shape, names = [axis.size for axis in problem.axes], [table.name for table in problem.tables]
-    if method == "gibbs" and not (problem.has_prior and problem.conjugate):
-        raise ValueError(
-            f"{spell('method', 'gibbs')} needs a prior and a conjugate family: "
-            f"not {spell('prior', None)}, ordinal, negative_binomial, "
-            "a family of your own, or margins on the logit scale"
-        )
-    if method == "gibbs" and any(axis.regression for axis in problem.axes):
-        raise ValueError(f"{spell('method', 'gibbs')} cannot draw the coefficients of covariates: use 'cavi' or 'svi'")
+    if method == "gibbs" and (reason := gibbs.obstacle(problem)):
+        raise ValueError(f"{spell('method', 'gibbs')} {reason}")
     if method == "gibbs" and max_time is not None:
         raise ValueError(
             f"{spell('max_time')} does not apply to {spell('method', 'gibbs')}, "

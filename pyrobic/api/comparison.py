@@ -101,7 +101,7 @@ def compare(
     data: Any,
     family: Any,
     n_classes: Any,
-    methods: Sequence[str] = METHODS,
+    methods: Sequence[str] | None = None,
     *,
     init: Any = "rough",
     seeds: int | Sequence[int] | None = None,
@@ -116,7 +116,8 @@ def compare(
     exposure: Any = None,
     unlisted: str | None = None,
     progress: bool | None = None,
-    **model: Any,
+    model: Any = None,
+    **arguments: Any,
 ) -> Comparison:
     """Run several methods on the same data and model, from the same start.
 
@@ -128,7 +129,7 @@ def compare(
         As in ``fit``. The default start, ``"rough"``, is an unrefined spectral one. If that leaves next to nothing to
         do, half of its labels are shuffled.
     methods
-        Any of ``"cavi"``, ``"svi"`` and ``"natural"``.
+        Any of ``"cavi"``, ``"svi"`` and ``"natural"``. By default all, or with a ``model`` the first two.
     seeds, seed
         Several seeds, or how many to count up from ``seed``. Each gives one start, which all methods share.
     tolerance
@@ -138,12 +139,15 @@ def compare(
         Further arguments of ``fit`` for each method, such as ``{"svi": {"batch_size": (200, 100)}}``.
     max_iter, tol
         For every method that ``options`` gives none.
-    **model
+    model
+        An extended model, as in ``fit``.
+    **arguments
         ``margins``, ``prior``, ``levels``, ``row_batches``, ``row_covariates``, ``col_covariates``, ``device`` and
         ``dtype``, as in ``fit``.
     """
+    methods = METHODS[: 3 if model is None else 2] if methods is None else methods
     methods = [choice("methods", method, METHODS) for method in ([methods] if isinstance(methods, str) else methods)]
-    if stray := set(model) - set(OF_THE_MODEL):
+    if stray := set(arguments) - set(OF_THE_MODEL):
         raise ValueError(f"compare takes no argument {min(stray)!r}: give one method's own arguments in options")
     count = 1 if seeds is None else seeds
     seeds = list(count) if isinstance(count, Iterable) else range(seed, seed + whole("seeds", count, 1))
@@ -153,15 +157,22 @@ def compare(
     options = {choice("each key of options", key, methods): value for key, value in (options or {}).items()}
     if any({"model", "init", "seed"} & set(own) for own in options.values()):
         raise ValueError("options cannot give a method its own model, init or seed: those are what the methods share")
-    dataset = as_dataset(data, with_levels(family, model.pop("levels", None)), exposure, unlisted)
-    problem = make_problem(dataset, with_each_of(init, n_classes), known=(known_rows, known_cols), by=by, **model)
+    dataset = as_dataset(data, with_levels(family, arguments.pop("levels", None)), exposure, unlisted)
+    problem = make_problem(dataset, with_each_of(init, n_classes), known=(known_rows, known_cols), by=by, **arguments)
     tolerance = max(1.0, 0.002 * problem.n_lines) if tolerance is None else number("tolerance", tolerance, 0)
 
     rough = isinstance(init, str) and choice("init", init, STARTS) == "rough"
 
     def recipe(method: str, seed: int, **own: Any) -> Recipe:
         return make_recipe(
-            problem, dataset.layout, n_classes, method, init="spectral" if rough else init, seed=seed, **own
+            problem,
+            dataset.layout,
+            n_classes,
+            method,
+            init="spectral" if rough else init,
+            seed=seed,
+            model=model,
+            **own,
         )
 
     runs: list[_Run] = []
@@ -172,7 +183,7 @@ def compare(
             plain = recipe("cavi", one)
             problem, start, *_ = driver.learn(unlearnt, plain)
             ahead = driver.run_cavi(problem, plain, start)
-            if model.get("dtype") is None and driver.too_narrow(problem, ahead.state):
+            if arguments.get("dtype") is None and driver.too_narrow(problem, ahead.state):
                 problem = problem.with_new_products(torch.float64)
             if rough and ahead.trace[-1] - ahead.trace[0] < LEAST_WORK * tolerance:
                 start = _perturbed(problem, start, one)

@@ -134,7 +134,7 @@ def fit(
     batch_size
         SVI and natural: the numbers of rows and of columns in a minibatch.
     step_size
-        SVI: Adam's first step size (0.05). Natural: a constant step size in place of the falling one.
+        SVI: Adam's first step size (0.1). Natural: a constant step size in place of the falling one.
     loss
         SVI: ``"factored"`` or ``"enumerated"``. By default, the faster one that applies.
     model

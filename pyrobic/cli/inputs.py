@@ -86,7 +86,10 @@ def is_saved_fit(path: str) -> bool:
 
 
 def load_fit(path: str, data: Any = None) -> pyrobic.Fit:
-    return pyrobic.load(Path(path, SAVED_FIT) if Path(path).is_dir() else path, data=data)
+    found = pyrobic.load(Path(path, SAVED_FIT) if Path(path).is_dir() else path, data=data)
+    if not isinstance(found, pyrobic.Fit):
+        raise ValueError(f"{path} holds an ensemble, which only Python reads: save one of its fits, such as its best")
+    return found
 
 
 def read_to_fit(args: Namespace) -> Any:

@@ -87,7 +87,10 @@ def _chains(fit: Estimates, chains: int) -> list[tuple[Estimates, int]]:
 
 def _posterior_groups(fit: Estimates, chain: int, n: int, samples: list[Sample], labels: bool) -> dict[str, Arrays]:
     draws = posterior_draws(fit, n, samples, chain)
-    return _groups(fit, draws, samples, labels, "posterior") | {
+    groups = _groups(fit, draws, samples, labels, "posterior")
+    n_draws = len(next(iter(groups["posterior"].values())))
+    groups["posterior"] |= {name: np.repeat(value[None], n_draws, 0) for name, value in fit.parameters.items()}
+    return groups | {
         "log_likelihood": {"y": log_likelihood(fit, draws.sites, samples, chain).numpy()},
         "log_prior": {site: values.numpy() for site, values in log_priors(fit, draws).items()},
     }
@@ -128,7 +131,7 @@ def _dataset(
 
     known, variables = _dims(fit), {}
     for name, array in arrays.items():
-        own = tuple(f"{name}_dim_{at}" for at in range(array.ndim - len(leading)))
+        own = _added_dims(fit, name, array.shape[len(leading) :])
         variables[name] = (leading + (known[name] if name in known and len(known[name]) == len(own) else own), array)
     dataset = xarray.Dataset(variables, attrs=dict(attrs))
     coords: dict[Any, Any] = {dim: np.arange(size) for dim, size in dataset.sizes.items()}
@@ -148,6 +151,14 @@ def _dataset(
     if fit.several and "cell" in coords:
         coords |= {name: ("cell", np.concatenate(parts)) for name, parts in cells.items()}
     return dataset.assign_coords(coords)
+
+
+def _added_dims(fit: Estimates, name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """A dimension as long as the rows, or as one table's columns, is theirs unless something else is as long."""
+    lines = {"row": fit.shape[ROWS]} | {part.model.site("col"): part.shape[COLS] for part in fit.parts}
+    sizes = [*lines.values(), *fit.state.counts]
+    named = {size: dim for dim, size in lines.items() if sizes.count(size) == 1 == shape.count(size)}
+    return tuple(named.get(size, f"{name}_dim_{at}") for at, size in enumerate(shape))
 
 
 def _dims(fit: Estimates) -> dict[str, tuple[str, ...]]:

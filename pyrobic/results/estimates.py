@@ -133,7 +133,7 @@ class Estimates(Groups):
 
     @property
     def converged(self) -> bool:
-        """Whether the method met its stopping rule. For Gibbs: whether every split R-hat is at most 1.05."""
+        """Whether the method met its stopping rule. For Gibbs: whether the chains pass on R-hat and effective size."""
         return self.record.outcome.converged
 
     @property

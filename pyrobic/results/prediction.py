@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,13 +21,13 @@ from pyrobic.data.storage import COLS, LINES, ROWS
 from pyrobic.data.units import Units, measure, two_values
 from pyrobic.families.estimators import Estimator
 from pyrobic.families.predictive import expected_cell
-from pyrobic.inference.classify import Classified, NewCells, classify
+from pyrobic.inference.classify import NewCells
 from pyrobic.inference.gibbs import evenly, keeps_labels, state_at
-from pyrobic.model.axes import ClassPrior
+from pyrobic.model.batches import for_new_lines
 from pyrobic.model.dataset import as_numbers, standardised
-from pyrobic.model.options import in_table
 from pyrobic.model.state import State
 from pyrobic.model.table import axis_site
+from pyrobic.results.new_lines import Beside, classify_lines
 from pyrobic.results.queries import CellFinder, as_lines, shared_lines
 from pyrobic.results.table import TableEstimates
 
@@ -126,23 +126,34 @@ class TablePredictor(TableEstimates):
             frame.isetitem(at, pd.Series([words.get(value, value) for value in y[:, at]]).array)
         return frame
 
-    def classify_rows(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> np.ndarray:
-        """The memberships (rows, J1) of new rows, from their cells in this table alone."""
+    def classify_rows(
+        self,
+        new: Any,
+        *,
+        exposure: Any = None,
+        unlisted: str | None = None,
+        batches: Any = None,
+        covariates: Any = None,
+        model: Any = None,
+    ) -> np.ndarray:
+        """The memberships (rows, J1) of new rows, from their cells in this table alone. See ``Fit.classify_rows``."""
         data = as_new_data(as_lines(new, ROWS), exposure, unlisted, self.model.unlisted)
-        return classify_lines([(self, data)], ROWS).phi.T.contiguous().numpy()
+        return classify_lines([(self, data)], ROWS, Beside(batches, covariates, model)).phi.T.contiguous().numpy()
 
-    def classify_cols(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> np.ndarray:
+    def classify_cols(
+        self, new: Any, *, exposure: Any = None, unlisted: str | None = None, covariates: Any = None, model: Any = None
+    ) -> np.ndarray:
         """The memberships (columns, J2) of new columns. ``new`` has the fit's rows, and one column for each."""
         if self.model.each:
             raise ValueError("each column is a class of its own here, so there is no class for a new column")
         data = as_new_data(as_lines(new, COLS), exposure, unlisted, self.model.unlisted)
-        return classify_lines([(self, data)], COLS).phi.T.contiguous().numpy()
+        return classify_lines([(self, data)], COLS, Beside(None, covariates, model)).phi.T.contiguous().numpy()
 
     def checked(self, data: Data, units: Units | None) -> Data:
         """New cells, whose columns have these units, as the family stores them."""
         return self.family.check(standardised(data, self.family, units))
 
-    def new_cells(self, side: int, data: Data) -> NewCells:
+    def new_cells(self, side: int, data: Data, batches: Any) -> NewCells:
         shared = shared_lines(self.names[1 - side], self.shape[1 - side], data, 1 - side)
         if self.model.had_exposure and data.exposure is None:
             known = self.model.exposure
@@ -157,9 +168,11 @@ class TablePredictor(TableEstimates):
         elif units:
             units = units.take(shared)
         estimator, params = self.predictor
-        return NewCells(
-            replace(self.model, estimator=estimator, units=units), params, self.checked(data, units), shared
-        )
+        model = replace(self.model, estimator=estimator, units=units)
+        if model.batches is not None:
+            neutral = model.held_margins[COLS].prior.neutral
+            model = replace(model, batches=for_new_lines(model.batches, side, data, shared, batches, neutral))
+        return NewCells(model, params, self.checked(data, units), shared)
 
     @cached_property
     def predictor(self) -> tuple[Estimator[Any], Tensor]:
@@ -265,35 +278,3 @@ def _chunks(
         span = slice(start, start + step)
         exposure = None if t is None else torch.from_numpy(t[span])[:, None, None]
         yield span, (torch.from_numpy(i[span]), torch.from_numpy(j[span])), exposure
-
-
-def classify_lines(new: Sequence[tuple[TablePredictor, Data]], side: int) -> Classified:
-    """The classes of new lines, from their cells in these tables."""
-    first, axis = new[0][0], new[0][0].model.axes[side]
-    if changed := {"class_probabilities", "cell_likelihood", "forward"} & set(first.record.outcome.overrides):
-        raise ValueError(f"the model overrides {min(changed)}, which knows only the fitted lines")
-    parts = []
-    for table, data in new:
-        with in_table(table.name, [one.name for one in first.record.tables]):
-            parts.append(table.new_cells(side, data))
-    if first.record.recipe.method == "gibbs":
-        return _averaged_classes(parts, first.some_draws(), side, axis)
-    if first.record.outcome.draws:
-        log_pi = ClassPrior().expected_log(torch.tensor(first.proportions(axis)))
-    else:
-        log_pi = first.record.axes[axis].prior.expected_log(first.state.axes[axis].pi)
-    return classify(parts, first.state.members, side, log_pi)
-
-
-def _averaged_classes(parts: Sequence[NewCells], draws: Iterator[State], side: int, axis: int) -> Classified:
-    found = []
-    for state in draws:
-        drawn = [
-            part._replace(
-                model=replace(part.model, estimator=part.model.family.point),
-                params=state.blocks[part.model.number].params,
-            )
-            for part in parts
-        ]
-        found.append(classify(drawn, state.members, side, ClassPrior().expected_log(state.axes[axis].pi)))
-    return Classified(torch.stack([one.phi for one in found]).mean(0), float(np.mean([one.bound for one in found])))

@@ -15,7 +15,8 @@ from pyrobic.inference.classify import Classified
 from pyrobic.model.dataset import part_of
 from pyrobic.model.options import in_table, where_suited
 from pyrobic.results.estimates import Estimates
-from pyrobic.results.prediction import TablePredictor, classify_lines
+from pyrobic.results.new_lines import Beside, classify_lines
+from pyrobic.results.prediction import TablePredictor
 from pyrobic.results.queries import CellFinder, as_lines, split_like
 
 
@@ -83,32 +84,57 @@ class Predictor(Estimates):
             frames[key] = pd.concat(parts, axis=1).iloc[:, columns.argsort()] if len(parts) > 1 else parts[0]
         return frames.get(None, frames)
 
-    def classify_rows(self, new: Any, *, exposure: Any = None, unlisted: Any = None) -> np.ndarray:
+    def classify_rows(
+        self,
+        new: Any,
+        *,
+        exposure: Any = None,
+        unlisted: Any = None,
+        batches: Any = None,
+        covariates: Any = None,
+        model: Any = None,
+    ) -> np.ndarray:
         """The memberships (rows, J1) of rows that were not in the fit. ``new`` is laid out as the fitted data were.
 
         Where both have names, columns are matched by name. Columns and tables that ``new`` lacks count as missing.
         The rows of a dict come in the order in which they first appear.
-        """
-        return self.classified(new, exposure, unlisted).phi.T.contiguous().numpy()
 
-    def classify_cols(self, new: Any, *, exposure: Any = None, unlisted: str | None = None) -> np.ndarray:
+        If the fit had ``row_batches`` or ``row_covariates``, the new rows need their ``batches`` or ``covariates``. An
+        extended model that knows only the fitted rows needs a ``model`` for the new ones, made as for ``fit``.
+        """
+        return self.classified(new, exposure, unlisted, Beside(batches, covariates, model)).phi.T.contiguous().numpy()
+
+    def classify_cols(
+        self, new: Any, *, exposure: Any = None, unlisted: str | None = None, covariates: Any = None, model: Any = None
+    ) -> np.ndarray:
         """The memberships (columns, J2) of new columns. ``new`` has the fit's rows, and one column for each."""
         if self.several:
             raise ValueError(
                 f"say which table the new columns belong to: fit.tables[name].classify_cols, of {list(self.tables)}"
             )
-        return self.parts[0].classify_cols(new, exposure=exposure, unlisted=unlisted)
+        return self.parts[0].classify_cols(
+            new, exposure=exposure, unlisted=unlisted, covariates=covariates, model=model
+        )
 
-    def score_rows(self, new: Any, *, exposure: Any = None, unlisted: Any = None) -> float:
+    def score_rows(
+        self,
+        new: Any,
+        *,
+        exposure: Any = None,
+        unlisted: Any = None,
+        batches: Any = None,
+        covariates: Any = None,
+        model: Any = None,
+    ) -> float:
         """A lower bound on the log predictive probability of all cells of new rows, with their classes summed out.
 
         It is fair between fits of the same data, because no parameter is fitted to ``new``.
         """
-        return self.classified(new, exposure, unlisted).bound
+        return self.classified(new, exposure, unlisted, Beside(batches, covariates, model)).bound
 
-    def classified(self, new: Any, exposure: Any, unlisted: Any) -> Classified:
+    def classified(self, new: Any, exposure: Any, unlisted: Any, beside: Beside) -> Classified:
         tables = split_like(self.record, as_lines(new, ROWS), exposure, unlisted)
-        return classify_lines([(self.parts[number], data) for number, data in tables.items()], ROWS)
+        return classify_lines([(self.parts[number], data) for number, data in tables.items()], ROWS, beside)
 
     @cached_property
     def _finder(self) -> CellFinder:

@@ -152,7 +152,10 @@ def unconverged(fit: Estimates) -> str:
         limit = spell("max_time", seconds if seconds % 1 else int(seconds))
         return f"The fit was cut short at {limit} seconds: this is the best so far."
     if fit.method == "gibbs":
-        return "The chains have not converged (split R-hat above 1.05): raise draws, or use fewer classes."
+        return (
+            "The chains have not converged (split R-hat above 1.05, or effective sample size below 100): "
+            f"raise {spell('draws')}, or use fewer classes."
+        )
     return (
         f"The fit has not converged within {spell('max_iter', fit.record.recipe.max_iter)}: raise {spell('max_iter')}."
     )

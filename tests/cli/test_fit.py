@@ -168,5 +168,8 @@ def test_batches_and_covariates_are_matched_by_name(run, no_picture):
     assert pyrobic.load(OUT / "fit.pyrobic").elbo == pytest.approx(fit.elbo)
     for side, expected in (("row", fit.row_coefficients), ("col", fit.col_coefficients)):
         pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{side}_coefficients.csv"), expected, rtol=1e-3)
+    assert "--covariates is needed" in run(f"predict {OUT} --new-rows y.csv").err
+    assert run(f"predict {OUT} --new-rows y.csv --batches batches.csv --covariates rows.csv --out new.csv").status == 0
+    assert pd.read_csv("new.csv")["class"].tolist() == fit.row_labels.tolist()
     assert run(f"{command} --overwrite").status == 0
     assert not (OUT / "row_coefficients.csv").exists()

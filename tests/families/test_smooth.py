@@ -155,7 +155,7 @@ def test_text_takes_its_order_from_levels_or_its_categories_and_never_from_the_a
         ([[1, 2]], "binomial", {}, "number of trials"),
         ([[1, 2]], "binomial", {"exposure": 2.5}, "whole numbers of trials"),
         ([[1, 4]], "binomial", {"exposure": 3}, "more successes .* column 1 holds 4"),
-        ([[1, 0]], "bernoulli", {"margins": "cols", "method": "gibbs"}, "margins on the logit scale"),
+        ([[1, 0]], "bernoulli", {"margins": "cols", "method": "gibbs"}, "cannot draw the margins"),
     ],
 )
 def test_bad_input_names_its_cause(y, family, options, message):

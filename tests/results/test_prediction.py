@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import digamma, logsumexp, softmax
 
 import pyrobic
-from benchmarks.prediction import held_out_losses, rasch
+from benchmarks.prediction import loss, rasch, split
 from pyrobic.results import prediction
 from tests.helpers import PRIORS, THETAS, planted, real
 
@@ -250,12 +250,13 @@ def test_an_extended_model_predicts_with_its_own_likelihood():
 def test_the_rasch_baseline_recovers_a_rasch_model():
     rng = np.random.default_rng(0)
     true = stats.logistic.cdf(rng.normal(0, 1.5, (400, 1)) - rng.normal(0, 1, 80))
-    assert abs(rasch(rng.binomial(1, true)) - true).mean() < 0.05
+    assert abs(rasch(rng.binomial(1, true))[0] - true).mean() < 0.05
 
 
 def test_it_beats_a_rasch_model_on_fraction_subtraction():
-    losses = held_out_losses(real("fraction_subtraction").to_numpy(float), seed=0)
-    assert losses["pyrobic"] < min(losses["rasch"], 0.42)
+    training, (rows, cols, y) = split(real("fraction_subtraction").to_numpy(float), seed=0)
+    baseline = -stats.bernoulli.logpmf(y, rasch(training)[0][rows, cols]).mean()
+    assert loss(pyrobic.fit(training, "bernoulli"), (rows, cols, y)) < min(baseline, 0.42)
 
 
 def test_new_sparse_rows_leave_cells_missing_as_the_fit_did():

@@ -17,7 +17,7 @@ def run(args: Namespace) -> int:
     fit = _fit(args)
     diagnosis = pyrobic.diagnose(fit, seed=args.seed or 0)
     say_what_was_read(args)
-    print(headline(fit), diagnosis, sep="\n\n")
+    print(headline(fit), diagnosis.text(call=False), sep="\n\n")
     return CHECK_FAILED if args.strict and not diagnosis.ok else 0
 
 

@@ -128,6 +128,12 @@ class Ascent:
         self.scales = torch.where(curvatures > 0, curvatures.rsqrt().minimum(10 * before), before)
         return promise + float((self.scales / before).log().square().sum())
 
+    def settle_sites(self) -> None:
+        with torch.no_grad(), pyro.validation_enabled(False):
+            for _ in range(FIRST_STEPS):
+                if self.update_sites() < 1 or self.problem.meter.late():
+                    break
+
     def _set(self, values: Tensor) -> None:
         for leaf, own in zip(self.leaves, values.split([leaf.numel() for leaf in self.leaves]), strict=True):
             leaf.detach().copy_(own.view_as(leaf))
@@ -159,9 +165,8 @@ class Ascent:
         meter = self.problem.meter
         with torch.no_grad(), pyro.validation_enabled(False):
             trace = [meter.observe(self.elbo)]
-            for _ in range(FIRST_STEPS if max_iter else 0):  # the start knows nothing of what the extension adds
-                if self.update_sites() < 1 or meter.late():
-                    break
+            if max_iter:  # the start knows nothing of what the extension adds
+                self.settle_sites()
             while len(trace) <= max_iter and not meter.late():
                 for axis in self.problem.inferred:
                     self.update_members(axis)

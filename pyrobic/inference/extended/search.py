@@ -74,9 +74,14 @@ def under_the_model(found: Found, recipe: Recipe, rng: np.random.Generator) -> F
 
         starts, proposing, single = [[own.phi for own in found.state.axes]], problem, None
         if own_cells:
-            ones = problem.unpinned().start([problem.members(axis) for axis in range(len(problem.axes))])
-            single = Tried(0.0, Ascent(problem.unpinned(), recipe, ones, {}))
-            single.ascent.run(2, LEAST_GAIN)
+            # All lines are in the first class. The others are there because a model may be written for its own counts.
+            firsts = [
+                problem.tensor(np.eye(own[0], 1).repeat(axis.size, 1))
+                for own, axis in zip(recipe.ranges, problem.axes, strict=True)
+            ]
+            free = problem.unpinned()
+            single = Tried(0.0, Ascent(free, recipe, free.start(given_start(free, firsts)), {}))
+            single.ascent.settle_sites()
             proposing = _of_scores(problem, single.ascent)
             starts.append([own.phi for own in find_best(proposing, recipe, rng).state.axes])
         # Where the plain model needs far more classes, it has spent them on what the extension explains.
