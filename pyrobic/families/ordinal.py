@@ -162,7 +162,8 @@ class Ordinal(Smooth, Categorical):  # type: ignore[misc]
             curvature += widening.T * (weights * sharpness**2 * odds * (1 + odds)).sum(0) @ widening
             step = torch.linalg.solve(curvature, gradient)
             cutpoints = cutpoints + step / max([1.0, float(step.abs().max()), *(-2 * step.diff() / cutpoints.diff())])
-        stretch = math.exp(-float(totals.sum(1) @ log_scale / totals.sum()))
+        telling = totals.sum(1) - totals.topk(2).values.sum(1)  # a block's scale shows only in a third level
+        stretch = math.exp(-float(telling @ log_scale / (telling.sum() + 1e-3)))
         return replace(self, cutpoints=((cutpoints - cutpoints.mean()) * stretch).tolist()), stretch
 
     def differs(self, other: Any, tolerance: float) -> bool:

@@ -37,6 +37,9 @@ LOGIT_RATE, RATE = 0.8, 0.1
 FIRST_LOGIT = -10.0
 """How far a logit may lie below its line's largest at the start, so that a few steps undo a wrong label."""
 
+HARMLESS = 1000.0
+"""Where a class suits a line worse than by these nats, its first membership is smaller in proportion."""
+
 EMPTY = 1e-6
 """A class is empty if its memberships sum to less."""
 
@@ -88,10 +91,11 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
         optimiser = GuideOptimiser(guide, rate, logit_rates, [shares[axis] for axis in problem.inferred])
         svi = SVI(model, guide, optimiser, loss)
         trace = [problem.meter.observe(score)]
+        best = state
         if recipe.max_iter and not extended:
             optimiser.close(_unused(problem, state))
         if recipe.max_iter:
-            optimiser.bound_logits(FIRST_LOGIT)
+            optimiser.bound_logits([FIRST_LOGIT - depth for depth in _depths(problem, state)])
         interval = math.ceil(CHECK_STEPS * max(1.0, 0.25 * max(counts[axis] for axis in problem.inferred)))
         due = _whole_cycles(interval, cycle if interval >= cycle else 1)
         tolerance = recipe.tol * sum(model.shape)
@@ -110,6 +114,7 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             if not extended:
                 _move_baselines(model, guide, optimiser)
             trace.append(problem.meter.observe(score))
+            best = state if trace[-1] >= max(trace) else best
             if watch.stalled(step, trace[-1]):
                 guide.path_derivative = True  # far from the optimum it would add noise
                 optimiser.slow_down(1 / PATIENCE)
@@ -122,8 +127,18 @@ def run_svi(problem: Problem, recipe: Recipe, state: State) -> Outcome:
             due = _whole_cycles(due + interval, cycle if interval >= cycle else 1)
         converged = progress is Progress.CONVERGED
         if not extended:
+            if problem.meter.cut_short and best is not state:  # the first steps are large, and may lose
+                state, trace = best, [*trace, max(trace)]
             return Outcome(state, trace, converged, name)
         return extended_outcome(model, guide, trace, converged, name)
+
+
+def _depths(problem: Problem, state: State) -> list[torch.Tensor]:
+    """For each line and class, how much further its logit may lie, because the line would spoil that class."""
+    with problem.meter.paused():
+        views = {axis: problem.views(axis, state.members) for axis in problem.inferred}
+        logits = [cavi.class_logits(problem, axis, state, own)[0].T for axis, own in views.items()]
+    return [((one.amax(-1, keepdim=True) - one) / HARMLESS).clamp(1.0, 1e100).log() for one in logits]
 
 
 def _unused(problem: Problem, state: State) -> list[torch.Tensor]:

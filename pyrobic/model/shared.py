@@ -68,6 +68,7 @@ def relearnt(table: Table, state: State, first: bool = False) -> Learnt | None:
         if not prior.linear:
             params = params * params.new_tensor([stretch, stretch**2])[:, None, None]
             start = (_combined(prior, params, baselines * stretch) * phi).sum(1, keepdim=True)
+            start[0] -= start[0].mean()
         elif side == COLS and moved is not None:
             start = _combined(prior, start, moved)
         if precision is not None:

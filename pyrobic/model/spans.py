@@ -16,10 +16,8 @@ from pyrobic.model.table import Table
 ROOM, LEAST_ROOM = 0.12, 0.25
 """What a span leaves free at each end, for margins to grow into: a share of the margins' range, and at least."""
 
-PRECISION = 1e5
-"""The factor by which a precise series has less error."""
-
-FEW_CELLS = 1000
+PRECISION, FEW_CELLS = 1e3, 10_000
+"""A table of few cells can afford series with this many times less error. A precise one has that factor twice."""
 
 MEMBER = 0.01
 """A line's margin in a class must be covered if the line is this likely to be in the class."""
@@ -34,17 +32,16 @@ def spanning(
     """The table with series that cover the first margins, and any ``fitted`` memberships and margins of each side.
 
     A table that is used only once may be ``precise``: then each line gets the same result beside any other lines.
-    One without margins, or of few cells, always is, since that costs little.
+    One without margins always is, since it has a single series.
     """
     family = table.family
     if not isinstance(family, Smooth) or not (table.shifts or any(own is not None for own in table.known_offsets)):
         return table
-    precise |= not table.shifts or table.data.n_observed < FEW_CELLS
+    few = table.data.n_observed < FEW_CELLS
+    factor = PRECISION**2 if precise or not table.shifts else PRECISION if few else 1
+    room = max(room, 2 * ROOM) if few else room  # there a few lines can move a whole class
     ends = [needed(table, side, (fitted or {}).get(side), room) for side in (ROWS, COLS)]
-    weights = [
-        float(np.quantile(family.line_weights(totals).cpu(), 0.9)) * (PRECISION if precise else 1)
-        for totals in table.line_totals
-    ]
+    weights = [float(np.quantile(family.line_weights(totals).cpu(), 0.9)) * factor for totals in table.line_totals]
     covering = replace(table, estimator=replace(table.estimator, family=family.covering(ends, weights)))
     vars(covering)["line_totals"] = table.line_totals  # which would cost two products again
     return covering

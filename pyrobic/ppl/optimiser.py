@@ -76,7 +76,7 @@ class Memberships:
             self.logits.sub_(self.logits.grad / phi, alpha=self.rate * self.share)
         self.bound(LEAST_LOGIT)
 
-    def bound(self, least: float) -> None:
+    def bound(self, least: Tensor | float) -> None:
         self.logits.masked_fill_(self.closed, -torch.inf)
         self.logits.sub_(self.logits.amax(-1, keepdim=True)).clamp_min_(least).masked_fill_(self.closed, LEAST_LOGIT)
 
@@ -157,9 +157,9 @@ class GuideOptimiser(PyroOptim):
             setattr(*holder, params)
 
     @torch.no_grad()
-    def bound_logits(self, least: float) -> None:
-        for own in self.memberships:
-            own.bound(least)
+    def bound_logits(self, least: list[Tensor]) -> None:
+        for own, bound in zip(self.memberships, least, strict=True):
+            own.bound(bound)
 
 
 def _margins(guide: MeanFieldGuide, table: Table, side: int) -> Tensor:

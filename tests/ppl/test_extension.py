@@ -26,7 +26,7 @@ class Doubled(pyrobic.BiclusterModel):
 
 def test_the_other_methods_refuse_an_extended_model():
     for method in ("natural", "gibbs"):
-        with pytest.raises(ValueError, match="method='cavi' or 'svi'"):
+        with pytest.raises(ValueError, match="method='cavi' or method='svi'"):
             pyrobic.fit(np.eye(4), "poisson", (2, 2), model=Doubled, method=method)
 
 
