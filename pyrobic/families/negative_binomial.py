@@ -36,6 +36,9 @@ LEAST_DISPERSION, MOST_DISPERSION = 1e-7, 1e4
 ANCHOR_ERROR, FEW_CELLS = 1e-4, 5000
 """About the most nats by which the interpolation of G misses. In a table of few cells, it is as exact as rounding."""
 
+RIDGE = 1e-7
+"""Keeps the anchors' weighted terms from cancelling by more than float32 can hold."""
+
 TABULATED = 1 << 16
 """Up to this count the weights of the anchors are looked up."""
 
@@ -78,30 +81,33 @@ def anchors_up_to(most: float, error: float = ANCHOR_ERROR) -> tuple[float, ...]
     return tuple(sorted(candidates[pivots[: (sizes > max(8 * error, 1e-13 * sizes[0])).sum()]].tolist()))
 
 
-def _anchor_weights(y: Tensor, anchors: tuple[float, ...]) -> Tensor:
+def _anchor_weights(y: Tensor, anchors: tuple[float, ...], ridge: float) -> Tensor:
     known = _profiles(torch.tensor(anchors, device=y.device)).T
-    return torch.linalg.lstsq(known, _profiles(y).T, driver="gels").solution * (y > 1)
+    system = torch.cat([known, ridge * known.amax(0).diag()])
+    wanted = torch.nn.functional.pad(_profiles(y), (0, len(anchors))).T
+    return torch.linalg.lstsq(system, wanted, driver="gels").solution * (y > 1)
 
 
 @lru_cache(maxsize=8)
-def _anchor_table(anchors: tuple[float, ...], size: int, device: torch.device) -> Tensor:
-    return _anchor_weights(torch.arange(size, device=device), anchors)
+def _anchor_table(anchors: tuple[float, ...], ridge: float, size: int, device: torch.device) -> Tensor:
+    return _anchor_weights(torch.arange(size, device=device), anchors, ridge)
 
 
 class Anchors(NamedTuple):
     """The fixed statistics: the weight of each anchor in a count's G."""
 
     anchors: tuple[float, ...]
+    ridge: float = 0.0
     neutral: float = 0.0
     recomputed: bool = True
 
     def statistics(self, y: Tensor) -> list[Tensor]:
         most = float(y.max()) if y.numel() else 0.0
         if most < TABULATED:
-            table, codes = _anchor_table(self.anchors, 1 << int(most).bit_length(), y.device), y.int()
+            table, codes = _anchor_table(self.anchors, self.ridge, 1 << int(most).bit_length(), y.device), y.int()
         else:
             values, codes = y.unique(return_inverse=True)
-            table = _anchor_weights(values, self.anchors)
+            table = _anchor_weights(values, self.anchors, self.ridge)
         return [weights.index_select(0, codes.flatten()).view(y.shape) for weights in table.to(y.dtype)]
 
 
@@ -177,7 +183,8 @@ class NegativeBinomial(Smooth):
         if data.exposure is not None:  # it is in the offsets, but a zero must still hide a line
             seen = np.expand_dims(1.0 * (of_lines(data.exposure, self.exposed_side) > 0), 1 - self.exposed_side)
             data = data.replace(exposure=None if seen.all() else align_exposure(seen, data))
-        return Split(data.products(Powers(), backend), data.products(Anchors(tuple(self.anchors)), backend))
+        anchors = Anchors(tuple(self.anchors), RIDGE if backend.dtype == torch.float32 else 0.0)
+        return Split(data.products(Powers(), backend), data.products(anchors, backend))
 
     def constant(self, data: Data) -> float:
         return -data.profile(log_factorials=True).log_factorials

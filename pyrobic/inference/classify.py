@@ -54,7 +54,8 @@ def classify(parts: Sequence[NewCells], members: Sequence[Members], side: int, l
         other, params = part.model.axes[1 - side], part.params[:, part.shared] if part.model.each else part.params
         held = replaced(tuple(members), other, members[other].take(part.shared))
         table = new_table(part, side, held)
-        held = replaced(held, table.axes[side], _unknown(members[table.axes[side]], table, side))
+        fitted = members[table.axes[side]]  # whose margins would be no start for the new lines'
+        held = replaced(held, table.axes[side], Members(fitted.phi, (None,) * len(fitted.margins)))
         if side == COLS and table.batches is not None:
             table = _with_own_effects(table, held, params, logits)
         tables.append(table)
@@ -67,12 +68,6 @@ def classify(parts: Sequence[NewCells], members: Sequence[Members], side: int, l
     phi = cavi.memberships(logits)
     bound += sum(table.margins[side].unscored_value(phi) for table in tables)
     return Classified(phi, bound + float(scored.logsumexp(0).sum()))
-
-
-def _unknown(fitted: Members, table: Table, side: int) -> Members:
-    """Members for the new lines, with the margins that they start from."""
-    phi = fitted.phi.new_zeros(len(fitted.phi), table.data.shape[side])
-    return Members(phi, replaced(fitted.margins, table.slot(side), table.margins[side].start(phi)))
 
 
 def _with_own_effects(table: Table, members: tuple[Members, ...], params: Tensor, log_pi: Tensor) -> Table:

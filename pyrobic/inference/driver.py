@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pyrobic.families.smooth import Smooth
 from pyrobic.inference import cavi, starts
 from pyrobic.inference.alignment import canonical
 from pyrobic.inference.elbo import elbo
@@ -165,8 +166,9 @@ def _too_narrow(table: Table, blocks: Blocks) -> bool:
     stats = blocks.stats
     used = stats[..., :1] > 1e-9 * stats[..., 0].sum()
     typical = (stats.sum((0, 1)) / table.data.n_observed).abs()
-    typical[1:].clamp_min_(1.0)
-    per_cell = float((blocks.eta.abs() * used * typical).amax((0, 1)).sum()) / len(typical)
+    smooth = isinstance(table.family, Smooth)  # most of its many statistics are small, and carry large coefficients
+    typical[1:].clamp_min_(0.0 if smooth else 1.0)
+    per_cell = float((blocks.eta.abs() * used * typical).amax((0, 1)).sum()) / (2 if smooth else len(typical))
     cells_in_line = table.data.cells.stored / min(table.data.shape)
     return torch.finfo(torch.float32).eps * per_cell * cells_in_line**0.5 > ROUNDING
 

@@ -73,9 +73,10 @@ def best_normal(
     moved, variance, new_spread = within(mean + step, variance.lerp(best, 1 / (1 + variance.minimum(best) / 2)))
     step = moved - mean
     found = [middle + slope * step + bend * (step.square() + variance) / 2, moved, variance]
-    # The quadratic is off by about the third derivative, which is no larger than the second.
+    # The quadratic is off by about the third derivative, which is no larger than the second. The mean and the
+    # variance also pull at each other, the more so the larger the variance is.
     error = step.abs_().add_((new_spread - spread).abs_(), alpha=1 / SPREAD)
-    far = (error.square() * error.clamp_max(1.0) > 6 * tolerance * best).flatten(0, -2)
+    far = (error.square() * (error + 6 * variance.square()).clamp_max(6.0) > 6 * tolerance * best).flatten(0, -2)
     classes, lines = far.nonzero().T if steps > 1 else ((), ())
     if len(lines):
         own = gains.flatten(0, -4)[classes, :, :, lines].permute(1, 2, 0).contiguous()[None]
