@@ -101,3 +101,19 @@ def test_new_rows_must_be_of_a_known_batch():
         fit.classify_rows(y)
     with pytest.raises(ValueError, match="holds 'fourth', but the fit knows"):
         fit.classify_rows(y, batches="fourth")
+
+
+def test_anndata_and_scikit_learn_take_batches_and_covariates():
+    anndata, estimators = pytest.importorskip("anndata"), pytest.importorskip("pyrobic.sklearn")
+    y, batches, *_ = batched("poisson", (45, 12))
+    obs = pd.DataFrame({"run": batches, "age": np.arange(45) % 7}, [f"c{i}" for i in range(45)])
+    options = {"n_classes": (3, 3), "init": "spectral"}
+    fit = pyrobic.fit(y, "poisson", row_batches=batches, row_covariates=obs[["age"]], **options)
+    adata = anndata.AnnData(y, obs)
+    pyrobic.anndata.bicluster(adata, "poisson", batch_key="run", obs_covariates="age", **options)
+    assert adata.uns["bicluster"]["elbo"] == pytest.approx(fit.elbo)
+    pd.testing.assert_frame_equal(adata.uns["bicluster"]["row_coefficients"], fit.row_coefficients)
+    phi = estimators.VariationalBiclustering("poisson", **options).fit_transform(
+        y, batches=batches, covariates=obs[["age"]]
+    )
+    np.testing.assert_allclose(phi, fit.phi1, atol=1e-3)
