@@ -150,7 +150,7 @@ def _in_batches(table: Table, given: Any) -> Table:
         raise ValueError(
             f"{spell('row_batches')} needs margins that are fitted, which the {table.family.name} family lacks here"
         )
-    (names, labels), device = batch_labels(given, table.data, spell("row_batches")), table.backend.device
+    (names, labels), device = batch_labels(given, table.data, "row_batches"), table.backend.device
     effects = table.fitted_margins[COLS].first.new_full(
         (len(names), table.data.shape[COLS]), table.fitted_margins[COLS].prior.neutral
     )
@@ -179,7 +179,7 @@ def _covariates_by_table(given: Any, names: Sequence[str], suited: list[bool]) -
 def _regression(given: Any, data: Data, side: int, has_prior: bool, device: torch.device) -> Regression | None:
     if given is None:
         return None
-    encoding, design = Encoding.of(given, data, side, spell(("row_covariates", "col_covariates")[side]))
+    encoding, design = Encoding.of(given, data, side, ("row_covariates", "col_covariates")[side])
     return Regression(encoding, torch.tensor(design, device=device), has_prior)
 
 

@@ -168,6 +168,9 @@ def test_batches_and_covariates_are_matched_by_name(run, no_picture):
     assert pyrobic.load(OUT / "fit.pyrobic").elbo == pytest.approx(fit.elbo)
     for side, expected in (("row", fit.row_coefficients), ("col", fit.col_coefficients)):
         pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{side}_coefficients.csv"), expected, rtol=1e-3)
+    for flag, table in (("--row-batches", batches), ("--row-covariates", rows)):
+        table[1:].to_csv("short.csv")
+        assert f"error: {flag} has no entry for the row 'r11'" in run(f"{command} --overwrite {flag} short.csv").err
     assert "--covariates is needed" in run(f"predict {OUT} --new-rows y.csv").err
     assert run(f"predict {OUT} --new-rows y.csv --batches batches.csv --covariates rows.csv --out new.csv").status == 0
     assert pd.read_csv("new.csv")["class"].tolist() == fit.row_labels.tolist()
