@@ -153,7 +153,7 @@ def _margins(family: BaseFamily, shape: tuple[int, int], *by_side: Any) -> list[
     for side, (name, given) in enumerate(zip(("row_margins", "col_margins"), by_side, strict=True)):
         if given is None:
             continue
-        values, factors = as_floats(given, name), str(family.margin).endswith("factor")
+        values, factors = as_floats(given, name), family.has_factors
         if family.margin is None:
             raise ValueError(f"{name} do not apply to the {family.name} family")
         if (

@@ -162,6 +162,11 @@ class BaseFamily(Bound, ABC):
         return (len(self.parameter_names),) if len(self.parameter_names) > 1 else ()
 
     @property
+    def has_factors(self) -> bool:
+        """Whether its margins multiply a cell's value. All others add to it, exactly or about."""
+        return str(self.margin).endswith("factor")
+
+    @property
     def margin_unit(self) -> float:
         """The unit in which margins are fitted."""
         return 1.0

@@ -262,7 +262,7 @@ class _Tally:
                 drawn = prior.inverse(torch.stack(self.baselines[site], 1))
                 move = prior.combined(own.baselines(*table.lines(average.members, side)), drawn)
                 move = move.nan_to_num(prior.neutral)  # a class without members stays as it is
-                draws[theta] = prior.without(draws[theta], move.unsqueeze(3 - side))
+                draws[theta] = table.family.with_margin(draws[theta], None, prior.inverse(move).unsqueeze(3 - side))[0]
                 if site in draws:
                     labels = draws[axis_site(self.problem.tables, table.axes[side], "z")]
                     draws[site] = prior.combined(draws[site], move.float().gather(2, labels.long()))

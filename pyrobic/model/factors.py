@@ -101,10 +101,6 @@ class Factors(MarginPrior):
         return dist.Gamma(mean**2 / variance, mean / variance)
 
     @staticmethod
-    def without(theta: Tensor, baseline: Tensor) -> Tensor:
-        return theta / baseline
-
-    @staticmethod
     def combined(first: Tensor, second: Tensor) -> Tensor:
         return first * second
 

@@ -164,11 +164,6 @@ class MarginPrior(ABC):
 
     @staticmethod
     @abstractmethod
-    def without(theta: Tensor, baseline: Tensor) -> Tensor:
-        """Theta once it has given up ``baseline`` to the margins."""
-
-    @staticmethod
-    @abstractmethod
     def combined(first: Tensor, second: Tensor) -> Tensor:
         """The one margin that acts as these two do together."""
 

@@ -83,10 +83,6 @@ class Offsets(MarginPrior):
         return dist.Normal(mean, variance.sqrt())
 
     @staticmethod
-    def without(theta: Tensor, baseline: Tensor) -> Tensor:
-        return theta - torch.stack([baseline, torch.zeros_like(baseline)], -1)
-
-    @staticmethod
     def combined(first: Tensor, second: Tensor) -> Tensor:
         return first + second
 

@@ -103,16 +103,11 @@ def _width(
     n_lines, precision = float(phi.sum()), _precision(estimates - prior.neutral, information, phi)
     saving = float((phi * precision / (precision + information)).sum()) / table.data.n_observed
     if first or (saving < prior.learnt_from and not prior.learnt):
-        margins = (_combined(prior, params, baselines)[0] * phi).sum(0)[prior.totals[0] > 0]
-        wide = prior.widest(margins)
+        if prior.linear:
+            return None
+        wide = prior.widest((_combined(prior, params, baselines)[0] * phi).sum(0)[prior.totals[0] > 0])
         # Classes can only show margins to be wider. Doing so by halves keeps the result the same from any start.
-        return (
-            None
-            if prior.linear
-            else wide
-            if first
-            else prior.precision / 2 ** max(round(math.log2(prior.precision / wide)), 0)
-        )
+        return wide if first else prior.precision / 2 ** max(round(math.log2(prior.precision / wide)), 0)
     shrunk = prior.neutral + (estimates - prior.neutral) * information / (information + precision)
     worst = float((prior.cost(shrunk.clamp_min(1e-12) if prior.neutral else shrunk) * phi).sum(0).max())
     return min(precision, (math.log(n_lines) + TAIL) / max(worst, 1e-100))

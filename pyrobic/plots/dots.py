@@ -85,7 +85,7 @@ def _by_group(part: TableEstimates, side: int, members: np.ndarray, markers: pd.
     ]
     raw = y
     for effect in map(part.on_values, effects):
-        y, t = (y, t * effect) if part.has_factors else (y - t * effect, t)
+        y, t = (y, t * effect) if part.family.has_factors else (y - t * effect, t)
     y = np.where(seen, y, 0.0)
     shown = raw > 0 if _shows_nonzero(part) else y > y.sum(0) / seen.sum(0)
     low = markers["low"].to_numpy(bool)

@@ -73,7 +73,7 @@ class Pixels:
         for side, size in enumerate(fit.shape):
             each = side == COLS and fit.model.each
             labels = np.zeros(size, int) if each else fit.tree(side).leaves.argsort()[fit.labels(side)]
-            if size > most[side] and fit.has_factors and not resolution:
+            if size > most[side] and fit.family.has_factors and not resolution:
                 profile = self.data.profile()
                 enough = math.sqrt(profile.mean * profile.observed / PIXEL_COUNTS)
                 most[side] = int(np.clip(enough, BANDS / 5, most[side]))
@@ -95,11 +95,11 @@ class Pixels:
             by_batch = [[1.0 * (batches.labels.numpy() == at), own] for at, own in enumerate(effects.to_numpy())]
         for side in self.fit.model.held_margins if without_margins else ():
             margins = np.asarray(self.fit.line_margins(side))
-            if self.fit.has_factors:
+            if self.fit.family.has_factors:
                 factors[side] = margins
             else:
                 totals -= self._weights([ones[ROWS], margins] if side else [margins, ones[COLS]])
-        if self.fit.has_factors:
+        if self.fit.family.has_factors:
             weights = sum(self._weights([*map(np.multiply, factors, own)]) for own in by_batch or [ones])
         else:
             totals, weights = totals - sum(map(self._weights, by_batch)), self._weights(ones)

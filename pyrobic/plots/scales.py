@@ -102,7 +102,7 @@ def coloured(fit: TableEstimates, pixels: Pixels, raw: bool) -> tuple[np.ndarray
         return ratios, ratio_scale(ratios), "count over expected, margins taken out"
     label = "mean value" if pixels.merged else "value"
     if fit.model.had_exposure:
-        label = "value per unit of exposure" if fit.has_factors else "share of successes"
+        label = "value per unit of exposure" if fit.family.has_factors else "share of successes"
     label = "standardised " * (fit.model.units is not None and not fit.family.discrete) + label
     label += ", margins taken out" * adjusted
     if not pixels.merged and np.isin(image[np.isfinite(image)], (0, 1)).all():

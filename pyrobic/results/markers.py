@@ -93,7 +93,7 @@ def _contrast(part: TableEstimates, members: np.ndarray, side: int, dtype: torch
             return _contrast(part, members, side, torch.float64)
         told = (np.minimum(weights, whole - weights) > 1e-6 * whole) & ~rounded
         correlation = np.where(told & (spread > 0), np.sign(inside - outside) * np.sqrt(between / spread), 0.0)
-        if part.has_factors:  # with one count more at the overall rate, so that a zero has a ratio too
+        if part.family.has_factors:  # with one count more at the overall rate, so that a zero has a ratio too
             ratio = (sums + 1) / (weights + 1 / mean) / ((total - sums + 1) / (whole - weights + 1 / mean))
             depth = 1.0 if (margins := part.line_margins(side)) is None else margins.mean()
             return Contrast(correlation, ratio, inside * depth, outside * depth)
@@ -127,7 +127,7 @@ def _sums(part: TableEstimates, members: np.ndarray, side: int, backend: Backend
     if margins is None:
         weighted = plain = sums(members)[0]
         totals, squares = plain[:, 1:2], plain[:, 2].sum(0)
-    elif part.has_factors:
+    elif part.family.has_factors:
         plain, weighted, inverse = sums(members, members * margins, 1 / (factors := margins).clip(1e-30))
         totals, squares = plain[:, 1:2], inverse[0, 2]
     else:
@@ -144,9 +144,9 @@ def _without_batches(part: TableEstimates, products: Products) -> Products:
     """The products of the weights, the values and their squares, once the batches' effects are taken out."""
     if (batches := part.model.batches) is None or (seen := part.batch_effects) is None:
         return products
-    effects = torch.tensor(part.on_values(seen.to_numpy())) / (1.0 if part.has_factors else _powers(part).scale)
-    terms = torch.stack([effects**0, effects, 1 / effects if part.has_factors else effects**2], 1)
-    mixing = torch.eye(3)[[1, 0, 2]].diag_embed() if part.has_factors else torch.tensor(Offsets.mixing)
+    effects = torch.tensor(part.on_values(seen.to_numpy())) / (1.0 if part.family.has_factors else _powers(part).scale)
+    terms = torch.stack([effects**0, effects, 1 / effects if part.family.has_factors else effects**2], 1)
+    mixing = torch.eye(3)[[1, 0, 2]].diag_embed() if part.family.has_factors else torch.tensor(Offsets.mixing)
 
     def in_batch(side: int, weights: Tensor, batch: int) -> Tensor:
         inside = batches.labels == batch

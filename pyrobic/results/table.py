@@ -183,11 +183,6 @@ class TableEstimates(Groups):
         cells = self.cells.cells.recode(lambda y: np.where(np.isnan(y), np.nan, values[family.observations(y)]))
         return self.cells.replace(cells=cells, levels=None)
 
-    @property
-    def has_factors(self) -> bool:
-        """Whether its margins multiply a cell's value. All others add to it, exactly or about."""
-        return str(self.family.margin).endswith("factor")
-
     def on_values(self, margins: np.ndarray) -> np.ndarray:
         """What these margins do to the value of a typical cell."""
         return self.family.on_values(torch.tensor(margins)).numpy()

@@ -38,7 +38,7 @@ def test_classes_follow_the_pattern_and_not_the_batch(family, tmp_path):
     fit = pyrobic.load(tmp_path / "fit", y)
     assert (fit.n_classes, fit.margins, list(fit.batch_effects.index)) == ((3, 3), "both", list(NAMES))
     assert min(ari(rows, fit.row_labels), ari(cols, fit.col_labels)) > 0.95
-    found = np.log(fit.batch_effects) if fit.parts[0].has_factors else fit.batch_effects
+    found = np.log(fit.batch_effects) if fit.family.has_factors else fit.batch_effects
     assert np.corrcoef(np.diff(found, axis=0).ravel(), np.diff(effects, axis=0).ravel())[0, 1] > 0.9
     np.testing.assert_allclose(fit.classify_rows(y, batches=batches), fit.phi1, atol=0.02)
     assert (fit.classify_cols(y[:, :12]).argmax(1) == fit.col_labels[:12]).all()

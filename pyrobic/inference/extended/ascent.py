@@ -8,7 +8,7 @@ curvature. Expectations are taken at a few fixed points, one standard deviation 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
@@ -22,7 +22,7 @@ from torch.distributions import biject_to
 from pyrobic.inference import cavi
 from pyrobic.inference.bridge import extended_outcome, to_pyro
 from pyrobic.inference.elbo import entropy
-from pyrobic.inference.extended.cells import ByCells, ByStatistics, likelihood_of, log_by_line
+from pyrobic.inference.extended.cells import ByStatistics, likelihood_of, log_by_line
 from pyrobic.inference.extended.newton import derivatives, flat, newton_step
 from pyrobic.inference.recipe import Outcome, Recipe
 from pyrobic.inference.svi import estimated_elbo
@@ -32,7 +32,7 @@ from pyrobic.ppl.factored import obstacle
 from pyrobic.randomness import seeded
 
 MAX_CELLS = 1 << 22
-"""The most cells that a likelihood of the user's own is evaluated on. Their derivatives take about 4 GB."""
+"""The most cells that a likelihood of the user's own is evaluated on. All their derivatives are held at once."""
 
 MANY_TERMS = 50_000
 """Above this many terms in the likelihood, expectations are taken at two points and not at four."""
@@ -183,10 +183,6 @@ class Ascent:
         ):
             deep_setattr(self.guide.auto.locs, name, mean.detach())
             deep_setattr(self.guide.auto.scales, name, scales.view_as(mean))
-
-    @property
-    def by_cells(self) -> Sequence[ByCells]:
-        return [own for own in self.likelihoods if isinstance(own, ByCells)]
 
 
 def least_gain(problem: Problem, tol: float) -> float:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from pyrobic.families.gaussian import Gaussian
 from pyrobic.inference.alignment import canonical
 from pyrobic.inference.bridge import to_pyro
 from pyrobic.inference.extended.ascent import Ascent, cannot_ascend
+from pyrobic.inference.extended.cells import ByCells
 from pyrobic.inference.recipe import Recipe
 from pyrobic.inference.search.coarse import find_best
 from pyrobic.inference.search.context import Candidate, Found, Search
@@ -109,7 +110,7 @@ def _of_scores(problem: Problem, single: Ascent) -> Problem:
     """A Gaussian problem on what a single block leaves of each cell: the slope of its log-likelihood in theta."""
 
     def of_table(table: Table) -> Table:
-        own = single.by_cells[table.number]
+        own = cast(ByCells, single.likelihoods[table.number])
         with single.at(0 * single.scales) as (given, _), torch.enable_grad():
             theta = given.theta[table.number].detach()[own.likely[ROWS].classes][:, own.likely[COLS].classes]
             (slopes,) = torch.autograd.grad(own.log_likelihoods(theta.requires_grad_(), *own.likely).sum(), theta)
